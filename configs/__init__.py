@@ -1,0 +1,1 @@
+"""Presets: one file per experiment, each with a `get_config()`."""

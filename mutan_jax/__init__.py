@@ -1,0 +1,1 @@
+"""MUTAN in JAX."""

@@ -1,0 +1,1 @@
+"""From annotation files to batches. Only `builders`, `prepare` and `pipeline` need TensorFlow."""

@@ -1,0 +1,42 @@
+"""DAQUAR: a line of question, which names its photo, and then a line of comma-separated answers."""
+
+import re
+from pathlib import Path
+
+import charset_normalizer
+
+from mutan_jax.data.formats.questions import Question, Source, checked
+from mutan_jax.errors import UserError
+
+_PHOTO_NAME = re.compile(r"image(\d+)", re.IGNORECASE)
+_CLOSING_MENTION = re.compile(r"\s+in\s+(?:th(?:e|is)\s+)?image\d+(?=\s*\??$)", re.IGNORECASE)
+_PHOTO_FOLDERS = ("nyu_depth_images", "images")
+
+
+def read(folder: Path) -> Source:
+    files = {split: folder / f"qa.894.raw.{split}.txt" for split in ("train", "test")}
+    splits = {split: read_file(file) for split, file in files.items() if file.is_file()}
+    if not splits:
+        raise UserError(f"{folder} holds neither {files['train'].name} nor {files['test'].name}.")
+    return Source(splits, photos=next((folder / name for name in _PHOTO_FOLDERS if (folder / name).is_dir()), folder))
+
+
+def read_file(file: Path) -> list[Question]:
+    """Numbers the questions from 0, in the file's order."""
+    text = charset_normalizer.from_path(file).best()
+    if text is None:
+        raise UserError(f"{file} is not a text file.")
+    lines = [(number, line.strip()) for number, line in enumerate(str(text).splitlines(), start=1) if line.strip()]
+    questions: list[Question] = []
+    for (number, line), (_, answer_line) in zip(lines[::2], [*lines[1::2], (0, "")], strict=False):
+        photos = {f"image{int(digits)}" for digits in _PHOTO_NAME.findall(line)}
+        if len(photos) != 1:
+            raise UserError(f"{file}, line {number}: expected a question that names one photo, as in 'image3': {line!r}")
+        # Sorted, so that the orders of one list are one class.
+        answer = ", ".join(sorted({item.strip() for item in answer_line.split(",")} - {""}))
+        if not answer or _PHOTO_NAME.search(answer):
+            raise UserError(f"{file}, line {number}: no answer follows this question: {line!r}")
+        # The photo's number would let a model learn answers by heart.
+        question = _PHOTO_NAME.sub("image", _CLOSING_MENTION.sub("", line))
+        questions.append(Question(len(questions), photos.pop(), question, answer, (answer,)))
+    return checked(questions, file)

@@ -1,0 +1,100 @@
+"""VQA v1 and v2, open-ended, under the file names that visualqa.org gives them."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from mutan_jax.data.formats.questions import Question, Source, checked
+from mutan_jax.errors import UserError, first_few
+from mutan_jax.files import read_json
+
+_PREFIXES = {"v1": "", "v2": "v2_"}
+_SUBSETS = {"train": "train2014", "val": "val2014", "test": "test2015", "test-dev": "test-dev2015"}
+
+
+def find_version(folder: Path) -> str:
+    found = [version for version in _PREFIXES if _question_files(folder, version)]
+    if len(found) > 1:
+        raise UserError(f"{folder} holds both VQA v1 and v2. Give the format as vqa/v1 or vqa/v2.")
+    return found[0] if found else "v2"
+
+
+def read(folder: Path, version: str) -> Source:
+    files = _question_files(folder, version)
+    if not files:
+        raise UserError(f"{folder} holds no file like {_PREFIXES[version]}OpenEnded_mscoco_train2014_questions.json.")
+    splits = {}
+    for split, file in files.items():
+        splits[split] = _read_questions(file, photo_set=_SUBSETS[split].replace("-dev", ""))
+        if split in ("train", "val"):
+            name = f"{_PREFIXES[version]}mscoco_{_SUBSETS[split]}_annotations.json"
+            splits[split] = _join(splits[split], file, _find(folder, name) or folder / name)
+    return Source(splits, photos=folder)
+
+
+def read_annotations(file: Path) -> list[Question]:
+    """Returns the answers that a file holds, as questions without text whose `image` is COCO's bare id."""
+    with _layout_of(file, "annotations"):
+        annotations = [
+            Question(
+                question_id=int(record["question_id"]),
+                image=str(int(record["image_id"])),
+                question="",
+                answer=str(record["multiple_choice_answer"]),
+                answers=tuple(str(answer["answer"]) for answer in record["answers"]),
+                question_type=str(record.get("question_type", "")),
+                answer_type=str(record.get("answer_type", "")),
+            )
+            for record in read_json(file)["annotations"]
+        ]
+    if unanswered := [a.question_id for a in annotations if not a.answers]:
+        raise UserError(f"{file} has an empty list of answers for question {first_few(unanswered)}.")
+    return checked(annotations, file, has_text=False)
+
+
+def _read_questions(file: Path, photo_set: str) -> list[Question]:
+    with _layout_of(file, "questions"):
+        questions = [
+            Question(int(record["question_id"]), _photo(photo_set, record["image_id"]), record["question"] or "")
+            for record in read_json(file)["questions"]
+        ]
+        return checked(questions, file)
+
+
+def _join(questions: list[Question], questions_file: Path, annotations_file: Path) -> list[Question]:
+    """Pairs by id, as nothing promises that the two files share an order."""
+    annotations = {a.question_id: a for a in read_annotations(annotations_file)}
+    if missing := [q.question_id for q in questions if q.question_id not in annotations]:
+        raise UserError(f"{annotations_file} has no answers for question {first_few(missing)} of {questions_file}.")
+    if extra := sorted(annotations.keys() - {q.question_id for q in questions}):
+        raise UserError(f"{annotations_file} answers question {first_few(extra)}, which {questions_file} lacks.")
+    if moved := [q.question_id for q in questions if _coco_id(q.image) != int(annotations[q.question_id].image)]:
+        raise UserError(f"{annotations_file} and {questions_file} name other images for question {first_few(moved)}.")
+    return [annotations[q.question_id]._replace(image=q.image, question=q.question) for q in questions]
+
+
+def _photo(photo_set: str, image_id: int | str) -> str:
+    return f"{photo_set}/COCO_{photo_set}_{int(image_id):012d}.jpg"
+
+
+def _coco_id(photo: str) -> int:
+    return int(photo.removesuffix(".jpg").rpartition("_")[2])
+
+
+def _question_files(folder: Path, version: str) -> dict[str, Path]:
+    pattern = _PREFIXES[version] + "OpenEnded_mscoco_{}_questions.json"
+    return {split: file for split, subset in _SUBSETS.items() if (file := _find(folder, pattern.format(subset)))}
+
+
+def _find(folder: Path, name: str) -> Path | None:
+    """Looks one level down too, where unzipping tends to put a file."""
+    return next((file for file in [folder / name, *sorted(folder.glob(f"*/{name}"))] if file.is_file()), None)
+
+
+@contextlib.contextmanager
+def _layout_of(file: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
+        raise UserError(f"{file} is not laid out as a VQA {kind} file: {cause}.") from error

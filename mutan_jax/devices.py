@@ -1,0 +1,62 @@
+"""Spreading the rows of a batch over this host's devices."""
+
+import collections
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+BATCH_AXIS = "batch"
+
+
+def mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), (BATCH_AXIS,), axis_types=(AxisType.Auto,))
+
+
+def replicated() -> NamedSharding:
+    return NamedSharding(mesh(), PartitionSpec())
+
+
+def by_row() -> NamedSharding:
+    return NamedSharding(mesh(), PartitionSpec(BATCH_AXIS))
+
+
+def padded_size(rows: int) -> int:
+    """Rounds up to a number of rows that divides among the devices."""
+    return rows + -rows % jax.local_device_count()
+
+
+def data_parallel(function: Callable[[PyTree, PyTree], Any], out: NamedSharding, donate: bool = False) -> Callable:
+    """Compiles `function(shared, batch)` so that each device runs it on its own rows of the batch.
+
+    Under `shard_map` nothing crosses devices unless `function` asks for it, so the GRU packs local rows only.
+    """
+    shared, rows = replicated(), by_row()
+    local = jax.shard_map(function, mesh=mesh(), in_specs=(shared.spec, rows.spec), out_specs=out.spec, check_vma=False)
+    return jax.jit(local, in_shardings=(shared, rows), out_shardings=out, donate_argnums=(0,) if donate else ())
+
+
+def ahead(items: Iterable[Any], count: int) -> Iterator[Any]:
+    """Yields each item only after `count` later ones were started, so that asynchronous work overlaps."""
+    started: collections.deque[Any] = collections.deque()
+    for item in items:
+        started.append(item)
+        if len(started) > count:
+            yield started.popleft()
+    yield from started
+
+
+def map_batches(compiled: Callable, shared: PyTree, batches: Iterable[PyTree], batch_size: int) -> Iterator[PyTree]:
+    """Runs a `data_parallel` function over host batches of up to `batch_size` rows, all in one compiled shape."""
+    shared = jax.device_put(shared, replicated())
+    size = padded_size(batch_size)
+
+    def pad(array: np.ndarray) -> np.ndarray:
+        return array if len(array) == size else array[np.minimum(np.arange(size), len(array) - 1)]
+
+    started = ((len(jax.tree.leaves(batch)[0]), compiled(shared, jax.tree.map(pad, batch))) for batch in batches)
+    for rows, outputs in ahead(started, 1):
+        yield jax.tree.map(lambda array, rows=rows: np.asarray(array)[:rows], outputs)

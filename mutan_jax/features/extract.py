@@ -1,0 +1,107 @@
+"""Running a backbone over photos: all of a data set's, or the one that a question is about."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree, UInt8
+from tqdm import tqdm
+
+from mutan_jax import devices
+from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.store import StoreWriter, describe, same_origin
+from mutan_jax.errors import UserError, unknown
+from mutan_jax.features.photos import Photo, find_photos, load_photo
+from mutan_jax.features.resnet import STRIDE
+from mutan_jax.features.weights import Backbone, load_backbone
+from mutan_jax.files import PathLike, sole_writer
+
+logger = logging.getLogger(__name__)
+
+MAX_SIZE = 2048
+
+
+class Extractor:
+    """A backbone with its preprocessing. `kinds` are those of `grid` and `pooled` to compute."""
+
+    def __init__(self, backbone: Backbone, size: int, relu: str, kinds: Sequence[str]) -> None:
+        if relu not in ("before", "after"):
+            raise unknown("place to take the features, relative to the last ReLU:", relu, ["before", "after"])
+        if not STRIDE <= size <= MAX_SIZE:
+            raise UserError(f"The size must be between {STRIDE} and {MAX_SIZE} pixels, not {size}.")
+        self._backbone, self._size, self._relu, self._kinds = backbone, size, relu, kinds
+        self._params = jax.device_put(backbone.params, devices.replicated())
+        self._compiled = devices.data_parallel(self._features, out=devices.by_row())
+        self.origin = backbone.origin | {"size": size, "relu": relu}
+
+    @classmethod
+    def repeating(cls, origin: Mapping[str, Any], kind: str) -> "Extractor":
+        """Returns the extractor that made the features which a store or a run describes."""
+        if "backbone" not in origin:
+            raise UserError(f"These features did not come from `mutan extract` ({describe(origin)}), so a photo cannot be used.")
+        extractor = cls(load_backbone(origin["backbone"], origin.get("revision")), origin["size"], origin["relu"], [kind])
+        if not same_origin(extractor.origin, origin):
+            raise UserError(f"The backbone has changed: it was {describe(origin)} and is {describe(extractor.origin)}.")
+        return extractor
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        pixels = jax.ShapeDtypeStruct((1, self._size, self._size, 3), np.uint8)
+        return {kind: out.shape[1:] for kind, out in jax.eval_shape(self._features, self._params, pixels).items()}
+
+    def __call__(self, photos: Sequence[Photo]) -> Iterator[dict[str, np.ndarray]]:
+        """Yields batches of features. Threads decode the next photos while the devices work."""
+        # A CPU is fastest while the activations stay in its cache; an accelerator needs work to fill it.
+        pixels_per_device = 448**2 * (1 if jax.default_backend() == "cpu" else 32)
+        size = max(1, min(len(photos), jax.local_device_count() * max(1, pixels_per_device // self._size**2)))
+        with ThreadPoolExecutor() as pool:
+            chunks = (photos[start : start + size] for start in range(0, len(photos), size))
+            decoding = ([pool.submit(load_photo, photo, self._size) for photo in chunk] for chunk in chunks)
+            batches = (np.stack([photo.result() for photo in chunk]) for chunk in devices.ahead(decoding, 2))
+            yield from devices.map_batches(self._compiled, self._params, batches, size)
+
+    def _features(self, params: PyTree, pixels: UInt8[Array, "batch size size 3"]) -> dict[str, Array]:
+        normalised = (pixels / 255 - jnp.array(self._backbone.mean)) / jnp.array(self._backbone.std)
+        grid = jnp.asarray(self._backbone.model.apply({"params": params}, normalised))
+        if self._relu == "after":
+            grid = jax.nn.relu(grid)
+        features = {"grid": grid, "pooled": grid.mean(axis=(1, 2))}
+        return {kind: features[kind].astype(jnp.float16) for kind in self._kinds}
+
+
+def extract(
+    data: PathLike,
+    images: PathLike | None = None,
+    backbone: str = "microsoft/resnet-152",
+    size: int = 448,
+    pooled: bool = False,
+    relu: str = "before",
+) -> None:
+    """Computes the features of a data set's photos. After an interruption, the same call does the rest.
+
+    Args:
+        data: a folder written by `prepare`.
+        images: the folder of photos, if they are not where `prepare` found the annotations.
+        backbone: a ResNet's name on the Hugging Face hub, or a folder that holds its `model.safetensors`.
+        size: the short side, in pixels, before the centre crop.
+        pooled: keep only each grid's mean, which is all that a model without attention reads.
+        relu: take the features `before` or `after` the last ReLU.
+    """
+    dataset = Dataset(data)
+    names = dataset.images()
+    extractor = Extractor(load_backbone(backbone), size, relu, ["pooled"] if pooled else ["grid", "pooled"])
+    with sole_writer(dataset.features_folder):
+        writer = StoreWriter(dataset.features_folder, names, extractor.shapes(), extractor.origin)
+        if writer.done:
+            logger.info("%s already holds %d of %d photos", dataset.features_folder, writer.done, len(names))
+        photos = find_photos(Path(images or dataset.photos), names[writer.done :])
+        with tqdm(desc="extract", total=len(names), initial=writer.done, unit=" photos", disable=None) as bar:
+            for features in extractor(photos):
+                writer.append(features)
+                bar.update(writer.done - bar.n)
+        writer.finish()
+    logger.info("Extracted %s: %s", dataset.features_folder, extractor.shapes())

@@ -1,0 +1,80 @@
+"""Reading and writing so that a failure names its file and harms nothing that was there."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from mutan_jax.errors import UserError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def writing(path: Path, *library_errors: type[Exception]) -> Iterator[None]:
+    """Adds the path to a failure to write: the system's own error for a full disk has none."""
+    failures: tuple[type[Exception], ...] = (OSError, *library_errors)
+    try:
+        yield
+    except failures as error:
+        raise UserError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leaves either the whole new file or the old one."""
+    draft = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_atomically(path, (json.dumps(value, indent=indent) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON, or is cut short: {error}") from error
+
+
+def read_manifest(path: Path, newest_format: int) -> dict[str, Any]:
+    """Reads the file that describes one of our folders."""
+    manifest = read_json(path)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+        raise UserError(f"{path} was not written by mutan-jax: it has no format version.")
+    if manifest["format"] > newest_format:
+        raise UserError(
+            f"{path} has format {manifest['format']}, and this release reads up to {newest_format}. Upgrade mutan-jax."
+        )
+    return manifest
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Creates a folder and keeps other processes from writing it. The lock ends with the process, however it dies."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise UserError(f"Another process is writing {folder}. Wait for it, or stop it.") from None
+    try:
+        yield
+    finally:
+        lock.release()

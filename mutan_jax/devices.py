@@ -29,6 +29,11 @@ def padded_size(rows: int) -> int:
     return rows + -rows % jax.local_device_count()
 
 
+def pad_rows(batch: PyTree, size: int) -> PyTree:
+    """Repeats the last row, so that padding is as finite and well-formed as real data."""
+    return jax.tree.map(lambda x: x if len(x) == size else x[np.minimum(np.arange(size), len(x) - 1)], batch)
+
+
 def data_parallel(function: Callable[[PyTree, PyTree], Any], out: NamedSharding, donate: bool = False) -> Callable:
     """Compiles `function(shared, batch)` so that each device runs it on its own rows of the batch.
 
@@ -53,10 +58,6 @@ def map_batches(compiled: Callable, shared: PyTree, batches: Iterable[PyTree], b
     """Runs a `data_parallel` function over host batches of up to `batch_size` rows, all in one compiled shape."""
     shared = jax.device_put(shared, replicated())
     size = padded_size(batch_size)
-
-    def pad(array: np.ndarray) -> np.ndarray:
-        return array if len(array) == size else array[np.minimum(np.arange(size), len(array) - 1)]
-
-    started = ((len(jax.tree.leaves(batch)[0]), compiled(shared, jax.tree.map(pad, batch))) for batch in batches)
+    started = ((len(jax.tree.leaves(batch)[0]), compiled(shared, pad_rows(batch, size))) for batch in batches)
     for rows, outputs in ahead(started, 1):
         yield jax.tree.map(lambda array, rows=rows: np.asarray(array)[:rows], outputs)

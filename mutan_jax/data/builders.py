@@ -45,7 +45,9 @@ class QuestionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         return {split: self._generate_examples(questions) for split, questions in splits.items()}
 
     def _generate_examples(self, questions: list[Question]) -> Iterator[tuple[int, dict[str, Any]]]:
-        for index, question in enumerate(tqdm(sorted(questions), "prepare", unit=" questions", leave=False, disable=None)):
+        for index, question in enumerate(
+            tqdm(sorted(questions), "prepare", unit=" questions", leave=False, disable=None)
+        ):
             yield index, question._asdict() | {"answers": np.array(question.answers, dtype=object)}
 
 

@@ -31,7 +31,7 @@ class FeatureStore:
         self.folder = folder
         self.origin: dict[str, Any] = manifest["origin"]
         self.shape: tuple[int, ...] = tuple(manifest["shapes"][kind])
-        self.rows: dict[str, int] = {name: row for row, name in enumerate(manifest["images"])}
+        self.images: list[str] = manifest["images"]
         self._shard_rows: int = manifest["shard_rows"]
         self._shards = [shard.open() for shard in _shards(folder, manifest, kind)]
 
@@ -87,7 +87,10 @@ class StoreWriter:
         earlier = read_manifest(file, FORMAT)
         was, now = (f"{describe(m['origin'])}, kept as {' and '.join(m['shapes'])}" for m in (earlier, self._manifest))
         advice = "Delete that folder to replace them, or prepare a second data set to keep both."
-        if not same_origin(earlier["origin"], self._manifest["origin"]) or earlier["shapes"] != self._manifest["shapes"]:
+        if (
+            not same_origin(earlier["origin"], self._manifest["origin"])
+            or earlier["shapes"] != self._manifest["shapes"]
+        ):
             raise UserError(f"{self._folder} holds features from {was}, not from {now}. {advice}")
         if earlier["images"] != self._images:
             raise UserError(f"{self._folder} holds the features of other images. {advice}")
@@ -110,7 +113,9 @@ def same_origin(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
 
 
 def describe(origin: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={str(value)[:12] if key == 'weights' else value}" for key, value in origin.items() if key != "revision")
+    return " ".join(
+        f"{key}={str(value)[:12] if key == 'weights' else value}" for key, value in origin.items() if key != "revision"
+    )
 
 
 class _Shard:

@@ -28,6 +28,10 @@ def commonest(items: Iterable[str], min_count: int = 1) -> list[str]:
     return sorted((item for item in counts if counts[item] >= min_count), key=lambda item: (-counts[item], item))
 
 
+def common_words(questions: Iterable[str], min_count: int) -> list[str]:
+    return [UNKNOWN_WORD, *commonest((word for question in questions for word in tokenize(question)), min_count)]
+
+
 class Vocabulary:
     """The words that a model knows, with ids from 1 (0 pads), and the answers that it can give, with ids from 0."""
 
@@ -35,15 +39,11 @@ class Vocabulary:
         self.words, self.answers = list(words), list(answers)
         self.word_ids = {word: index for index, word in enumerate(words, start=1)}
 
-    @classmethod
-    def fit(cls, questions: Iterable[str], answers: Iterable[str], min_word_count: int, max_answers: int) -> "Vocabulary":
-        words = commonest((word for question in questions for word in tokenize(question)), min_word_count)
-        return cls([UNKNOWN_WORD, *words], commonest(answers)[:max_answers])
-
     def encode(self, questions: Sequence[str], max_words: int) -> Int[np.ndarray, "batch words"]:
+        """Returns each question's first `max_words` ids, padded to the longest."""
         unknown = self.word_ids[UNKNOWN_WORD]
         tokens = np.zeros((len(questions), max_words), np.int32)
         for row, question in zip(tokens, questions, strict=True):
             ids = [self.word_ids.get(word, unknown) for word in tokenize(question)[:max_words]]
             row[: len(ids)] = ids
-        return tokens
+        return np.ascontiguousarray(tokens[:, : tokens.any(axis=0).sum()])

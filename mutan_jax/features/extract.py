@@ -43,8 +43,12 @@ class Extractor:
     def repeating(cls, origin: Mapping[str, Any], kind: str) -> "Extractor":
         """Returns the extractor that made the features which a store or a run describes."""
         if "backbone" not in origin:
-            raise UserError(f"These features did not come from `mutan extract` ({describe(origin)}), so a photo cannot be used.")
-        extractor = cls(load_backbone(origin["backbone"], origin.get("revision")), origin["size"], origin["relu"], [kind])
+            raise UserError(
+                f"These features did not come from `mutan extract` ({describe(origin)}), so a photo cannot be used."
+            )
+        extractor = cls(
+            load_backbone(origin["backbone"], origin.get("revision")), origin["size"], origin["relu"], [kind]
+        )
         if not same_origin(extractor.origin, origin):
             raise UserError(f"The backbone has changed: it was {describe(origin)} and is {describe(extractor.origin)}.")
         return extractor

@@ -56,7 +56,9 @@ def _download(name: str, revision: str | None) -> Path:
         weights, _ = (huggingface_hub.hf_hub_download(name, file, revision=revision) for file in (_WEIGHTS, _CONFIG))
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
         cause = str(error).strip().splitlines()[0]
-        raise UserError(f"The backbone {name} is no folder, and the Hugging Face hub did not give it: {cause}") from error
+        raise UserError(
+            f"The backbone {name} is no folder, and the Hugging Face hub did not give it: {cause}"
+        ) from error
     return Path(weights).parent
 
 

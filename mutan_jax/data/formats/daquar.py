@@ -31,7 +31,9 @@ def read_file(file: Path) -> list[Question]:
     for (number, line), (_, answer_line) in zip(lines[::2], [*lines[1::2], (0, "")], strict=False):
         photos = {f"image{int(digits)}" for digits in _PHOTO_NAME.findall(line)}
         if len(photos) != 1:
-            raise UserError(f"{file}, line {number}: expected a question that names one photo, as in 'image3': {line!r}")
+            raise UserError(
+                f"{file}, line {number}: expected a question that names one photo, as in 'image3': {line!r}"
+            )
         # Sorted, so that the orders of one list are one class.
         answer = ", ".join(sorted({item.strip() for item in answer_line.split(",")} - {""}))
         if not answer or _PHOTO_NAME.search(answer):

@@ -1,0 +1,1 @@
+"""Timings beside a PyTorch peer. Run them as modules from the repository's root."""

@@ -1,0 +1,5 @@
+import sys
+
+from mutan_jax.cli import main
+
+sys.exit(main())

@@ -1,0 +1,107 @@
+"""The commands' arguments. An option that is left out takes the default of the function behind it."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mutan_jax.cli import commands
+
+_OVERRIDE = "--config."
+
+
+def parse(argv: Sequence[str]) -> tuple[Callable[..., None], dict[str, Any]]:
+    parser = _parser()
+    namespace, rest = parser.parse_known_args(argv)
+    options = vars(namespace)
+    command = options.pop("command")
+    words = iter(rest)
+    for word in words:
+        if command is not commands.train or not word.startswith(_OVERRIDE):
+            parser.error(f"unrecognized argument: {word}")
+        key, has_value, value = word.removeprefix(_OVERRIDE).partition("=")
+        options.setdefault("overrides", {})[key] = value if has_value else next(words, "")
+    return command, options
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("mutan", description="MUTAN: Tucker fusion for visual question answering.")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(function: Callable[..., None], epilog: str | None = None) -> Callable[..., Any]:
+        subparser = subparsers.add_parser(
+            function.__name__,
+            help=function.__doc__,
+            description=function.__doc__,
+            epilog=epilog,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+        subparser.set_defaults(command=function)
+        return subparser.add_argument
+
+    run: dict[str, Any] = {"metavar": "RUN", "help": "a run folder"}
+    data: dict[str, Any] = {"metavar": "DATA", "help": "a prepared data set (default: the one of training)"}
+    json: dict[str, Any] = {"dest": "as_json", "action": "store_true", "help": "print JSON"}
+
+    add = command(commands.demo)
+    add("--workdir", metavar="RUN", help="the folder to work in (default: runs/demo)")
+
+    add = command(commands.prepare)
+    add("format", metavar="FORMAT", help="vqa (or vqa/v1, vqa/v2), daquar or easy_vqa")
+    add("source", metavar="SOURCE", help="the folder as downloaded and unzipped")
+    add("--out", metavar="DATA", required=True, help="a new folder")
+
+    add = command(commands.extract)
+    add("data", metavar="DATA", help="a prepared data set")
+    add("--images", metavar="DIR", help="the photos, if they are not with the annotations")
+    add(
+        "--backbone",
+        metavar="NAME_OR_DIR",
+        help="a ResNet on the Hugging Face hub, or a folder (default: microsoft/resnet-152)",
+    )
+    add("--size", type=int, help="the short side in pixels, before the centre crop (default: 448)")
+    add("--pooled", action="store_true", help="keep no grids, which only attention needs")
+    add("--relu", choices=["before", "after"], help="where to take the features (default: before the last ReLU)")
+
+    add = command(commands.train, "Change a setting with --config.KEY=VALUE, as in --config.model.fusion.rank=5.")
+    add("--config", metavar="PRESET_OR_FILE", required=True, help="a preset such as mutan_att, or a Python file")
+    add("--data", metavar="DATA", required=True, action=_Once, help="a prepared data set with features")
+    add("--workdir", metavar="RUN", required=True, help="the run folder")
+
+    add = command(commands.evaluate)
+    add("run", **run)
+    add("--data", **data)
+    add("--split", help="default: val")
+    add("--rules", choices=["2021", "2016"], help="the official scorer's year (default: the config's)")
+    add("--json", **json)
+
+    add = command(commands.predict)
+    add("run", **run)
+    add("--data", **data)
+    add("--split", help="default: test")
+    add("--out", metavar="FILE", required=True, help="the JSON file to write")
+
+    add = command(commands.score)
+    add("results", metavar="RESULTS", help="a results file, as from `mutan predict`")
+    add("annotations", metavar="ANNOTATIONS", help="a VQA annotations file, or a .txt file of DAQUAR")
+    add("--rules", choices=["2021", "2016"], help="the official scorer's year (default: 2021)")
+    add("--json", **json)
+
+    add = command(commands.ask)
+    add("run", **run)
+    add("image", metavar="IMAGE", help="a photo")
+    add("question", metavar="QUESTION")
+    add("--attention", metavar="OUT.png", help="also draw where the model looked")
+    add("--json", **json)
+    return parser
+
+
+class _Once(argparse.Action):
+    """By default argparse keeps the last of a repeated option, which here would silently drop a data set."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: Any, name: Any = None
+    ) -> None:
+        if hasattr(namespace, self.dest):
+            parser.error(f"{name} can be given only once")
+        setattr(namespace, self.dest, value)

@@ -1,0 +1,169 @@
+"""An experiment's settings: defaults, presets, overrides and checks."""
+
+import dataclasses
+import decimal
+import importlib.resources
+import math
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from mutan_jax.data.targets import TARGETS
+from mutan_jax.errors import UserError, unknown
+from mutan_jax.files import PathLike
+from mutan_jax.fusion import FUSIONS
+from mutan_jax.fusion.base import ACTIVATIONS
+from mutan_jax.metrics import RULES
+from mutan_jax.models import ENCODERS
+
+# The paper's MUTAN without attention. docs/configs.md explains each key.
+_DEFAULTS: dict[str, Any] = {
+    "seed": 0,
+    "batch_size": 512,
+    "epochs": 100,
+    "steps": 0,
+    "dtype": "float32",
+    "parallel": "jit",
+    "log_every": 50,
+    "checkpoint_every": 1000,
+    "evaluate_every": 0,
+    "patience": 10,
+    "text": {"max_words": 26, "min_word_count": 1},
+    "answers": {"classes": 2000, "targets": "commonest", "smoothing": 0.0, "rules": "2021"},
+    "features": {"sqrt": False, "standardize": False, "blind": False},
+    "model": {
+        "encoder": {"kind": "gru"},
+        "glimpses": 0,
+        "attention": {"kind": "mutan", "q_size": 310, "v_size": 310, "core_size": 510, "rank": 5},
+        "fusion": {"kind": "mutan"},
+    },
+    "optimizer": {
+        "name": "adam",
+        "learning_rate": 1e-4,
+        "schedule": "constant",
+        "warmup_steps": 0,
+        "weight_decay": 0.0,
+        "clip_norm": 0.0,
+    },
+}
+
+# The keys of these sections are the fields of the module that their `kind` names.
+_MODULES: dict[str, Mapping[str, type]] = {
+    "model.encoder": ENCODERS,
+    "model.attention": FUSIONS,
+    "model.fusion": FUSIONS,
+}
+_SET_BY_THE_TASK = {"words", "outputs", "v_parts", "dtype", "packed", "name", "parent"}
+
+_CHOICES = {
+    "dtype": ("float32", "bfloat16"),
+    "parallel": ("jit",),
+    "targets": TARGETS,
+    "rules": RULES,
+    "name": ("adam", "sgd", "rmsprop"),
+    "schedule": ("constant", "cosine", "linear"),
+    "activation": tuple(ACTIVATIONS),
+    "core_activation": tuple(ACTIVATIONS),
+}
+_MAY_BE_ZERO = {"steps", "evaluate_every", "patience", "glimpses", "warmup_steps", "weight_decay", "clip_norm"}
+_RATES = {"dropout", "smoothing"}
+
+ConfigLike = ConfigDict | PathLike
+
+
+def make_config(**changes: Any) -> ConfigDict:
+    """Returns the defaults with `changes`, nested as the config is. A key that does not exist cannot be set on it."""
+    return _apply(_flatten(_DEFAULTS), changes)
+
+
+def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Returns a checked config.
+
+    Args:
+        source: a preset's name, a Python file with a `get_config()`, or a config.
+        overrides: new values by dotted key. Strings are read as the key's type, as on the command line.
+    """
+    config = source if isinstance(source, ConfigDict) else _run_config_file(str(source))
+    return _apply(_flatten(make_config(**config.to_dict()).to_dict()), overrides or {})
+
+
+def presets() -> dict[str, Path]:
+    files = importlib.resources.files("mutan_jax.configs").iterdir()
+    return {file.name.removesuffix(".py"): Path(str(file)) for file in files if not file.name.startswith("_")}
+
+
+def differences(first: ConfigDict, second: ConfigDict) -> dict[str, tuple[Any, Any]]:
+    """Returns both values for each dotted key at which two configs differ."""
+    a, b = _flatten(first.to_dict()), _flatten(second.to_dict())
+    return {key: (a.get(key), b.get(key)) for key in sorted(a | b) if a.get(key) != b.get(key)}
+
+
+def _run_config_file(name: str) -> ConfigDict:
+    is_path = name.endswith(".py") or Path(name).is_file()
+    if not is_path and name not in presets():
+        raise unknown("preset", name, presets())
+    file = Path(name) if is_path else presets()[name]
+    try:
+        config = runpy.run_path(str(file))["get_config"]()
+        return ConfigDict(config)
+    except Exception as error:  # It is the user's program, and may fail in any way.
+        raise UserError(f"Cannot get a config from get_config() in {file}: {type(error).__name__}: {error}") from error
+
+
+def _flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    return traverse_util.flatten_dict(dict(tree), sep=".")
+
+
+def _apply(values: dict[str, Any], nested_changes: Mapping[str, Any]) -> ConfigDict:
+    changes = _flatten(nested_changes)
+    for section, modules in _MODULES.items():
+        kind = changes.get(f"{section}.kind", values[f"{section}.kind"])
+        if kind not in modules:
+            raise unknown(f"{section}.kind", str(kind), modules)
+        if kind != values[f"{section}.kind"]:  # Another module starts from its own defaults.
+            values = {key: value for key, value in values.items() if not key.startswith(f"{section}.")}
+        fields = [field for field in dataclasses.fields(modules[kind]) if field.name not in _SET_BY_THE_TASK]
+        values = {f"{section}.kind": kind} | {f"{section}.{field.name}": field.default for field in fields} | values
+    for key, value in changes.items():
+        if key not in values:
+            same_name = [known for known in values if known.endswith(f".{key}")]
+            raise unknown("config key", key, same_name or values)
+        values[key] = _checked(key, _as_type(key, value, type(values[key])))
+    return ConfigDict(traverse_util.unflatten_dict(values, sep=".")).lock()
+
+
+def _as_type(key: str, value: Any, kind: type) -> Any:
+    """Goes through the text of a value, so that Python's 5, 5.0 and "5" and the command line's mean the same."""
+    text = str(value)
+    try:
+        if kind is bool:
+            return {"true": True, "false": False}[text.lower()]
+        if kind is int and float(text).is_integer():
+            return int(decimal.Decimal(text))
+        return kind(text)
+    except (KeyError, ValueError):
+        expected = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+        raise UserError(f"The config key {key} must be {expected}, not {value!r}.") from None
+
+
+def _checked(key: str, value: Any) -> Any:
+    name = key.rpartition(".")[2]
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise unknown(f"value for {key}:", value, _CHOICES[name])
+    if isinstance(value, str | bool):
+        return value
+    if name in _RATES:
+        valid, expected = 0 <= value < 1, "at least 0 and below 1"
+    elif name == "seed":
+        valid, expected = 0 <= value < 2**32, "at least 0 and below 2**32"
+    elif name in _MAY_BE_ZERO:
+        valid, expected = 0 <= value < math.inf, "at least 0"
+    else:
+        valid, expected = 0 < value < math.inf, "above 0"
+    if not valid:
+        raise UserError(f"The config key {key} must be {expected}, not {value}.")
+    return value

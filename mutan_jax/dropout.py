@@ -1,0 +1,55 @@
+"""Dropout that belongs to an example and not to its place in a batch.
+
+Modules take `keys`, one random key per example, or None for no dropout. An example's masks follow from its key and
+the site alone, so sorting, sharding or splitting a batch never changes the model.
+"""
+
+import math
+import zlib
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Key
+
+Keys = Key[Array, "batch"] | None
+
+_WIDTHS = (1, 2, 4, 8, 16)
+
+
+def keep_mask(key: Key[Array, ""], rate: float, shape: tuple[int, ...]) -> Bool[Array, "..."]:
+    """Draws only as many bits per value as the rate needs: one for 0.5, two for 0.25, and 16 at most."""
+    width, threshold = _fraction(rate)
+    shifts = jnp.arange(0, 32, width, dtype=jnp.uint32)
+    *leading, last = shape
+    words = jax.random.bits(key, (*leading, math.ceil(last / len(shifts)), 1), jnp.uint32)
+    draws = (words >> shifts) & (2**width - 1)
+    return draws.reshape(*leading, -1)[..., :last] >= threshold
+
+
+def keep_probability(rate: float) -> float:
+    width, threshold = _fraction(rate)
+    return 1 - threshold / 2**width
+
+
+def _fraction(rate: float) -> tuple[int, int]:
+    """Writes the rate as threshold / 2**width."""
+    if not 0 <= rate < 1:
+        raise ValueError(f"A dropout rate must be at least 0 and below 1, not {rate}.")
+    width = next((width for width in _WIDTHS if (rate * 2**width) % 1 == 0), _WIDTHS[-1])
+    return width, min(round(rate * 2**width), 2**width - 1)
+
+
+class Dropout(nn.Module):
+    """Inverted dropout over `x`, whose first axis has one key per row. The site is the module's path in the model."""
+
+    rate: float
+
+    def __call__(self, x: Float[Array, "batch ..."], keys: Keys) -> Float[Array, "batch ..."]:
+        if keys is None or self.rate == 0:
+            return x
+        if keys.shape != x.shape[:1]:
+            raise ValueError(f"Dropout needs one key per row, {x.shape[:1]}, not {keys.shape}: use jax.random.split.")
+        site = zlib.crc32("/".join(self.path).encode())
+        keep = jax.vmap(lambda key: keep_mask(jax.random.fold_in(key, site), self.rate, x.shape[1:]))(keys)
+        return jnp.where(keep, x / keep_probability(self.rate), 0)

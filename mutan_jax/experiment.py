@@ -1,0 +1,63 @@
+"""Starting a run, or continuing the same one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from mutan_jax.config import ConfigLike, differences, load_config
+from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.store import describe, same_origin
+from mutan_jax.errors import UserError
+from mutan_jax.files import PathLike, sole_writer
+from mutan_jax.run_folder import MANIFEST, RunRecord
+from mutan_jax.tasks.vqa import VqaTask
+from mutan_jax.training.loop import Loop, total_steps
+
+# These leave the weights after any given step as they are; the end is checked on its own.
+_FREE_TO_CHANGE = {"parallel", "log_every", "checkpoint_every", "steps", "epochs"}
+_WRITTEN_BY_TRAINING = ("checkpoints", "metrics.jsonl", "tensorboard")
+
+
+def train(config: ConfigLike, data: PathLike, workdir: PathLike, overrides: Mapping[str, Any] | None = None) -> None:
+    """Trains a model into the folder `workdir`. Repeating the call continues exactly where it stopped.
+
+    Args:
+        config: a preset's name, a Python file with a `get_config()`, or a config.
+        data: a folder written by `prepare` and `extract`.
+        workdir: the run folder.
+        overrides: changes to the config by dotted key, such as `{"model.fusion.rank": 5}`.
+    """
+    config, dataset, folder = load_config(config, overrides), Dataset(data), Path(workdir)
+    with sole_writer(folder):
+        earlier = RunRecord.read(folder) if (folder / MANIFEST).exists() else None
+        if not earlier and (found := [name for name in _WRITTEN_BY_TRAINING if (folder / name).exists()]):
+            raise UserError(f"{folder} is not a run of ours, yet holds {found[0]}. Give a new --workdir.")
+        digests = {split: digest for split, digest in dataset.digests.items() if split in ("train", "val")}
+        if earlier and earlier.digests != digests:
+            raise _other_experiment(folder, [f"the questions of {dataset.folder} are not those it was trained on"])
+        task = VqaTask(config, dataset, earlier.answerer.vocabulary if earlier else None)
+        if earlier and (changes := _changes(earlier, task, config)):
+            raise _other_experiment(folder, changes)
+        RunRecord(task.answerer, dataset.folder, digests).write(folder)
+        Loop(task, config, folder).run()
+
+
+def _changes(earlier: RunRecord, task: VqaTask, config: ConfigDict) -> list[str]:
+    before, now = earlier.answerer, task.answerer
+    changes = [
+        f"{key} was {old!r} and is now {new!r}"
+        for key, (old, new) in differences(before.config, config).items()
+        if key not in _FREE_TO_CHANGE
+    ]
+    if not same_origin(before.origin, now.origin):
+        changes.append(f"the features were {describe(before.origin)} and are now {describe(now.origin)}")
+    old_end, new_end = (total_steps(each, task.examples) for each in (before.config, config))
+    if not changes and new_end < old_end:
+        changes.append(f"it ends at step {old_end}, and its end cannot move back to {new_end}")
+    return changes
+
+
+def _other_experiment(folder: Path, changes: list[str]) -> UserError:
+    return UserError(f"{folder} holds another experiment: {'; '.join(changes)}. Give a new --workdir.")

@@ -1,0 +1,76 @@
+"""The Tucker family as Flax modules: each declares its core's parameters and calls one function of `cores`."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from mutan_jax.dropout import Keys
+from mutan_jax.fusion import cores
+from mutan_jax.fusion.base import Fusion, linear_init
+
+
+class _LearntCore(Fusion):
+    q_size: int
+    v_size: int
+    core_size: int
+
+    def input_sizes(self) -> tuple[int, int]:
+        return self.q_size, self.v_size
+
+    def core(self, q: Array, v: Array, readout: Array | None = None) -> Array:
+        raise NotImplementedError
+
+    def scores(self, q: Array, v: Array, keys: Keys) -> Array:
+        drops = keys is not None and self.dropout > 0
+        if self.outputs is None or drops or self.core_activation != "none":
+            return super().scores(q, v, keys)
+        # Nothing stands between the core and the output layer, so they are one contraction.
+        kernel, bias = self.output_layer(self.core_size)
+        return self.core(q, v, kernel) + bias
+
+
+class Mutan(_LearntCore):
+    """MUTAN: a core whose slices have rank `rank` (section 3.3).
+
+    `apply(..., mutable="intermediates")` also returns the terms z_r, as `rank_terms`.
+    """
+
+    q_size: int = 360
+    v_size: int = 360
+    core_size: int = 360
+    rank: int = 10
+
+    def core(self, q: Array, v: Array, readout: Array | None = None) -> Array:
+        operands = cores.with_one(q), cores.with_one(v), self._factor("m", self.q_size), self._factor("n", self.v_size)
+        if self.is_mutable_collection("intermediates"):
+            self.sow("intermediates", "rank_terms", cores.rank_terms(*operands))
+        return cores.rank_core(*operands, readout)
+
+    def _factor(self, name: str, size: int) -> Array:
+        kernel = self.weight(name, (size, self.rank, self.core_size), linear_init(0, (1, 2)))
+        return jnp.concatenate([kernel, self.weight(f"{name}_bias", kernel.shape[1:])[None]])
+
+
+class DenseTucker(_LearntCore):
+    """MUTAN_noR: a core with no constraint (section 3.2)."""
+
+    q_size: int = 160
+    v_size: int = 160
+    core_size: int = 160
+
+    def core(self, q: Array, v: Array, readout: Array | None = None) -> Array:
+        core = self.weight("core", (self.q_size, self.v_size, self.core_size), linear_init((0, 1)))
+        bias = self.weight("core_bias", (self.core_size,))
+        return cores.dense_core(q, v, core, readout) + (bias if readout is None else bias @ readout)
+
+
+class Mlb(Fusion):
+    """MLB (Kim et al., 2017): the identity core, so that t_q = t_v = t_o = `size` (section 3.4.2)."""
+
+    size: int = 1200
+    core_activation: str = "tanh"
+
+    def input_sizes(self) -> tuple[int, int]:
+        return self.size, self.size
+
+    def core(self, q: Array, v: Array) -> Array:
+        return cores.identity_core(q, v)

@@ -1,0 +1,59 @@
+"""Accuracy over a split, overall and by type."""
+
+import collections
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from mutan_jax.errors import unknown
+from mutan_jax.metrics.vqa import vqa_score
+
+METRICS = ("vqa", "exact", "set")
+
+
+def accuracy(
+    predictions: Sequence[str],
+    answers: Sequence[Sequence[str]],
+    metric: str = "vqa",
+    rules: str = "2021",
+    answer_types: Sequence[str] = (),
+    question_types: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Returns `accuracy` in percent and `count`, with the accuracy of each type where types are given.
+
+    Args:
+        predictions: one per question.
+        answers: for each question, the answers of the people who were asked.
+        metric: `vqa` is the official one, under `rules`. `exact` compares with the only answer, ignoring letter case.
+            `set` compares comma-separated lists as sets, and also reports the questions with `one_answer`.
+    """
+    pairs = list(zip(predictions, answers, strict=True))
+    if metric == "vqa":
+        scores = [vqa_score(prediction, given, rules) for prediction, given in pairs]
+    elif metric == "exact":
+        scores = [float(prediction.strip().casefold() == given[0].strip().casefold()) for prediction, given in pairs]
+    elif metric == "set":
+        scores = [float(_items(prediction) == _items(given[0])) for prediction, given in pairs]
+    else:
+        raise unknown("metric", metric, METRICS)
+
+    report = _summary(scores)
+    if metric == "set" and (
+        single := [s for s, given in zip(scores, answers, strict=True) if len(_items(given[0])) == 1]
+    ):
+        report["one_answer"] = _summary(single)
+    for name, types in {"per_answer_type": answer_types, "per_question_type": question_types}.items():
+        if any(types):
+            groups = collections.defaultdict(list)
+            for kind, score in zip(types, scores, strict=True):
+                groups[kind].append(score)
+            report[name] = {kind: _summary(groups[kind])["accuracy"] for kind in sorted(groups)}
+    return report
+
+
+def _items(answer: str) -> set[str]:
+    return {item.strip() for item in answer.casefold().split(",")} - {""}
+
+
+def _summary(scores: Sequence[float]) -> dict[str, Any]:
+    return {"accuracy": 100 * statistics.fmean(scores), "count": len(scores)}

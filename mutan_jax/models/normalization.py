@@ -1,0 +1,48 @@
+"""Scaling image features by statistics of the training split."""
+
+from collections.abc import Iterable
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+
+class Normalization(nn.Module):
+    """Optionally a signed square root, and then optionally each channel to zero mean and, on average, unit variance.
+
+    The statistics are variables in the collection `constants`: saved with the weights, and never trained.
+    """
+
+    sqrt: bool = False
+    standardize: bool = False
+
+    @nn.compact
+    def __call__(self, features: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
+        if self.sqrt:
+            features = _signed_sqrt(features)
+        if self.standardize:
+            mean = self.variable("constants", "mean", jnp.zeros, features.shape[-1:])
+            scale = self.variable("constants", "scale", jnp.ones, ())
+            features = (features - mean.value) / scale.value
+        return features
+
+    @nn.nowrap
+    def fit(self, batches: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+        """Returns the `constants` for these features. One scale serves all channels, so rare ones are not blown up."""
+        count, total, squares = 0, np.zeros(()), np.zeros(())
+        for batch in batches:
+            rows = np.asarray(_signed_sqrt(batch) if self.sqrt else batch, np.float64).reshape(-1, batch.shape[-1])
+            count, total, squares = count + len(rows), total + rows.sum(0), squares + np.einsum("nc,nc->c", rows, rows)
+        mean = total / count
+        variance = np.mean(squares / count - mean**2)
+        return {
+            "mean": mean.astype(np.float32),
+            "scale": np.array(np.sqrt(variance) if variance > 1e-12 else 1, np.float32),
+        }
+
+
+def _signed_sqrt(features: ArrayLike) -> Array:
+    features = jnp.asarray(features, jnp.float32)
+    return jnp.sign(features) * jnp.sqrt(jnp.abs(features))

@@ -1,0 +1,76 @@
+"""The VQA model: global (section 4.1) or with multi-glimpse attention (section 4.2)."""
+
+from typing import NamedTuple
+
+import einops
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from mutan_jax.dropout import Keys
+
+
+class VqaOutput(NamedTuple):
+    logits: Float[Array, "batch answers"]
+    attention: Float[Array, "batch glimpses regions"] | None
+
+
+def attend(
+    scores: Float[Array, "batch regions glimpses"],
+    regions: Float[Array, "batch regions d"],
+    mask: Bool[Array, "batch regions"] | None = None,
+) -> tuple[Float[Array, "batch glimpses d"], Float[Array, "batch glimpses regions"]]:
+    """Returns each glimpse, a sum of the regions weighted by the softmax of its scores, and those weights."""
+    scores = einops.rearrange(scores, "b n g -> b g n").astype(jnp.promote_types(scores.dtype, jnp.float32))
+    weights = jax.nn.softmax(scores, axis=-1, where=None if mask is None else mask[:, None])
+    return jnp.einsum("bgn,bnd->bgd", weights.astype(regions.dtype), regions), weights
+
+
+class VqaModel(nn.Module):
+    """Scores the answers to questions about images.
+
+    Attributes:
+        encoder: maps `(tokens, keys)` to question vectors.
+        fusion: maps `(q, v, keys)` to one score per answer. With attention, `v` is the glimpses, concatenated.
+        attention: maps `(q, regions, keys)` to one score per region and glimpse. None gives the global model.
+        normalization: applied to the regions, or in the global model to their mean.
+        blind: replace the features by a constant, to measure what the questions give away.
+    """
+
+    encoder: nn.Module
+    fusion: nn.Module
+    attention: nn.Module | None = None
+    normalization: nn.Module | None = None
+    blind: bool = False
+    dtype: DTypeLike = jnp.float32
+
+    def __call__(
+        self,
+        tokens: Int[Array, "batch t"],
+        features: Float[Array, "batch *regions d"],
+        mask: Bool[Array, "batch *regions"] | None = None,
+        keys: Keys = None,
+    ) -> VqaOutput:
+        """`mask` marks the regions that are present. The global model averages over any regions that it is given."""
+        q = self.encoder(tokens, keys)
+        regions, _ = einops.pack([features], "b * d")
+        present = None if mask is None else einops.rearrange(mask, "b ... -> b (...)")
+        if present is not None:
+            regions = jnp.where(present[..., None], regions, 0)
+
+        if self.attention is None:
+            pooled = regions.mean(axis=1, dtype=jnp.float32, where=None if present is None else present[..., None])
+            v, weights = self._prepared(pooled), None
+        else:
+            regions = self._prepared(regions)
+            glimpses, weights = attend(self.attention(q[:, None], regions, keys), regions, present)
+            v = einops.rearrange(glimpses, "b g d -> b (g d)")
+        logits = self.fusion(q, v, keys)
+        return VqaOutput(logits.astype(jnp.promote_types(logits.dtype, jnp.float32)), weights)
+
+    def _prepared(self, features: Array) -> Array:
+        if self.normalization is not None:
+            features = self.normalization(features)
+        return (jnp.ones_like(features) if self.blind else features).astype(self.dtype)

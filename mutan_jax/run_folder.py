@@ -1,0 +1,42 @@
+"""What a run folder says about itself: enough to rebuild its model with no other file."""
+
+import dataclasses
+from pathlib import Path
+
+from mutan_jax.config import make_config
+from mutan_jax.data.text import Vocabulary
+from mutan_jax.errors import UserError
+from mutan_jax.files import read_json, read_manifest, write_json
+from mutan_jax.tasks.answerer import Answerer
+
+FORMAT = 1
+MANIFEST, VOCABULARY = "run.json", "vocabulary.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class RunRecord:
+    answerer: Answerer
+    data: Path  # Where the data set was when the run last trained.
+    digests: dict[str, str]  # Of the splits that the run has seen.
+
+    @classmethod
+    def read(cls, folder: Path) -> "RunRecord":
+        if not (folder / MANIFEST).is_file():
+            raise UserError(f"{folder} is not a run: it has no {MANIFEST}. See `mutan train`.")
+        manifest = read_manifest(folder / MANIFEST, FORMAT)
+        features, data = manifest["features"], manifest["data"]
+        vocabulary = Vocabulary(**read_json(folder / VOCABULARY))
+        answerer = Answerer(make_config(**manifest["config"]), vocabulary, tuple(features["shape"]), features["origin"])
+        return cls(answerer, Path(data["folder"]), data["sha256"])
+
+    def write(self, folder: Path) -> None:
+        vocabulary = self.answerer.vocabulary
+        manifest = {
+            "format": FORMAT,
+            "task": "vqa",
+            "config": self.answerer.config.to_dict(),
+            "features": {"shape": self.answerer.shape, "origin": self.answerer.origin},
+            "data": {"folder": str(self.data.resolve()), "sha256": self.digests},
+        }
+        write_json(folder / VOCABULARY, {"words": vocabulary.words, "answers": vocabulary.answers})
+        write_json(folder / MANIFEST, manifest)  # Last, as it is what makes the folder a run.

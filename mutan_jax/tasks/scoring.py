@@ -1,0 +1,53 @@
+"""Scoring answers against a split's annotations, from memory or from a results file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from mutan_jax.data.dataset import SCHEMA
+from mutan_jax.data.formats import daquar, vqa
+from mutan_jax.errors import UserError, first_few
+from mutan_jax.files import PathLike, read_json
+from mutan_jax.metrics import accuracy
+
+
+def score_split(predictions: Sequence[str], questions: pa.Table, metric: str, rules: str) -> dict[str, Any]:
+    """Scores one prediction for every question, whether or not the model could have given its answer."""
+    answers, *types = (questions[name].to_pylist() for name in ("answers", "answer_type", "question_type"))
+    return accuracy(predictions, answers, metric, rules, *types)
+
+
+def score(results: PathLike, annotations: PathLike, rules: str = "2021") -> dict[str, Any]:
+    """Scores a results file, ours or anyone's, which must cover exactly the annotated questions.
+
+    Args:
+        results: a JSON list of `{"question_id": ..., "answer": ...}`.
+        annotations: a VQA annotations file, or a `.txt` file of DAQUAR.
+        rules: the official scorer's year, `2021` or `2016`.
+    """
+    results, annotations = Path(results), Path(annotations)
+    read, metric = (daquar.read_file, "set") if annotations.suffix == ".txt" else (vqa.read_annotations, "vqa")
+    questions, predictions = read(annotations), _read_results(results)
+    ids = [question.question_id for question in questions]
+    if missing := [id_ for id_ in ids if id_ not in predictions]:
+        raise UserError(f"{results} has no answer to question {first_few(missing)} of {annotations}.")
+    if extra := sorted(predictions.keys() - set(ids)):
+        raise UserError(f"{results} answers question {first_few(extra)}, which {annotations} lacks.")
+    table = pa.Table.from_pylist([question._asdict() for question in questions], SCHEMA)
+    return score_split([predictions[id_] for id_ in ids], table, metric, str(rules))
+
+
+def _read_results(file: Path) -> dict[int, str]:
+    entries = read_json(file)
+    predictions = {}
+    for index, entry in enumerate(entries if isinstance(entries, list) else [None]):
+        match entry:
+            case {"question_id": int(id_) | str(id_), "answer": str(answer) | int(answer)} if str(id_).isdecimal():
+                if int(id_) in predictions:
+                    raise UserError(f"{file} answers question {id_} twice.")
+                predictions[int(id_)] = str(answer)
+            case _:
+                raise UserError(f'{file}, entry {index}: expected a list of {{"question_id": 1, "answer": "yes"}}.')
+    return predictions

@@ -1,0 +1,28 @@
+"""All that the loop needs to know about a task."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Array, Key
+
+from mutan_jax.training.step import Variables
+
+
+class Task(Protocol):
+    examples: int  # In one epoch.
+
+    def init(self, key: Key[Array, ""]) -> Variables:
+        """Returns the variables that training starts from."""
+
+    def template(self) -> Variables:
+        """Returns their shapes and types, cheaply."""
+
+    def batch(self, step: int) -> dict[str, np.ndarray]:
+        """Returns the global batch that follows `step` steps: always the same one."""
+
+    def loss(self, variables: Variables, batch: Mapping[str, Array], keys: Key[Array, "batch"]) -> dict[str, Array]:
+        """Is the `LossFunction` of `train_step`."""
+
+    def validate(self, variables: Variables) -> dict[str, float]:
+        """Scores the validation split. The first value chooses the best checkpoint: higher is better."""

@@ -1,8 +1,9 @@
 """The skip-thoughts GRU with variational dropout: the cell, and its plain schedule.
 
-Axes: b batch, t words, e embedding, h state, and g the three gates, in the order reset, update, candidate.
+Axes: b batch, t words, e embedding, h state. Whatever comes in threes is in the order reset, update, candidate.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,44 +12,69 @@ from jaxtyping import Array, Float, Int
 
 
 class Weights(NamedTuple):
-    input: Float[Array, "3 e h"]
-    bias: Float[Array, "3 h"]
-    state: Float[Array, "3 h h"]
+    embedding: Float[Array, "words e"]
+    input: Sequence[Float[Array, "e h"]]
+    bias: Sequence[Float[Array, "h"]]
+    state: Sequence[Float[Array, "h h"]]
 
 
 class Masks(NamedTuple):
     """The six dropout masks, scaled. A question keeps its own over all its words."""
 
-    input: Float[Array, "3 batch e"]
-    state: Float[Array, "3 batch h"]
+    input: Sequence[Float[Array, "b e"]]
+    state: Sequence[Float[Array, "b h"]]
 
 
-def zero_state(masks: Masks) -> Float[Array, "batch h"]:
+class Gates(NamedTuple):
+    """All that the products hand to the cell."""
+
+    reset: Float[Array, "b h"]
+    update: Float[Array, "b h"]
+    candidate_from_word: Float[Array, "b h"]
+    candidate_from_state: Float[Array, "b h"]
+
+    @classmethod
+    def of(cls, from_word: Sequence[Array], from_state: Sequence[Array]) -> "Gates":
+        return cls(from_word[0] + from_state[0], from_word[1] + from_state[1], from_word[2], from_state[2])
+
+    def with_word(self) -> tuple[Array, Array, Array]:
+        return self.reset, self.update, self.candidate_from_word
+
+    def with_state(self) -> tuple[Array, Array, Array]:
+        return self.reset, self.update, self.candidate_from_state
+
+
+def cell(gates: Gates, h: Float[Array, "b h"]) -> Float[Array, "b h"]:
+    """Returns the next state. Unlike in Flax's cell, the state's products have no bias."""
+    reset, update, from_word, from_state = (gate.astype(h.dtype) for gate in gates)
+    reset, update = jax.nn.sigmoid(reset), jax.nn.sigmoid(update)
+    return (1 - update) * jnp.tanh(from_word + reset * from_state) + update * h
+
+
+def word_products(weights: Weights, tokens: Int[Array, "b"], masks: Sequence[Array]) -> list[Array]:
+    products = zip(masked(jnp.take(weights.embedding, tokens, axis=0), masks), weights.input, weights.bias, strict=True)
+    return [x @ kernel + bias for x, kernel, bias in products]
+
+
+def state_products(weights: Weights, h: Float[Array, "b h"], masks: Sequence[Array]) -> list[Array]:
+    return [x @ kernel for x, kernel in zip(masked(h, masks), weights.state, strict=True)]
+
+
+def masked(x: Array, masks: Sequence[Array]) -> list[Array]:
+    """Returns each gate's view of `x`, in the type of the products."""
+    return [mask * x.astype(mask.dtype) for mask in masks]
+
+
+def zero_state(masks: Masks) -> Float[Array, "b h"]:
     """The state is never narrower than float32, whatever the type of the products."""
-    return jnp.zeros_like(masks.state[0], jnp.promote_types(masks.state.dtype, jnp.float32))
+    return jnp.zeros_like(masks.state[0], jnp.promote_types(masks.state[0].dtype, jnp.float32))
 
 
-def project_words(weights: Weights, masked_words: Float[Array, "3 b e"]) -> Float[Array, "3 b h"]:
-    return masked_words @ weights.input + weights.bias[:, None]
-
-
-def cell(from_input: Float[Array, "3 b h"], from_state: Float[Array, "3 b h"], h: Float[Array, "b h"]) -> Array:
-    """Returns the next state, given each gate's product with the word and with the state."""
-    x, u = from_input.astype(h.dtype), from_state.astype(h.dtype)
-    reset = jax.nn.sigmoid(x[0] + u[0])
-    update = jax.nn.sigmoid(x[1] + u[1])
-    candidate = jnp.tanh(x[2] + reset * u[2])
-    return (1 - update) * candidate + update * h
-
-
-def plain_gru(
-    weights: Weights, words: Float[Array, "batch t e"], lengths: Int[Array, "batch"], masks: Masks
-) -> Float[Array, "batch h"]:
+def plain_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Float[Array, "b h"]:
     """Returns the state after each row's last word, by a scan over all positions. This is the definition."""
 
-    def step(h: Array, position: Array) -> tuple[Array, None]:
-        from_input = project_words(weights, masks.input * words[:, position])
-        from_state = (masks.state * h.astype(words.dtype)) @ weights.state
-        return jnp.where((position < lengths)[:, None], cell(from_input, from_state, h), h), None
+    def step(h: Array, token: Array) -> tuple[Array, None]:
+        gates = Gates.of(word_products(weights, token, masks.input), state_products(weights, h, masks.state))
+        return jnp.where(token[:, None] != 0, cell(gates, h), h), None
 
-    return jax.lax.scan(step, zero_state(masks), jnp.arange(words.shape[1]))[0]
+    return jax.lax.scan(step, zero_state(masks), tokens.T)[0]

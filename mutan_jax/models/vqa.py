@@ -55,7 +55,7 @@ class VqaModel(nn.Module):
     ) -> VqaOutput:
         """`mask` marks the regions that are present. The global model averages over any regions that it is given."""
         q = self.encoder(tokens, keys)
-        regions, _ = einops.pack([features], "b * d")
+        regions, _ = einops.pack([jnp.asarray(features)], "b * d")
         present = None if mask is None else einops.rearrange(mask, "b ... -> b (...)")
         if present is not None:
             regions = jnp.where(present[..., None], regions, 0)

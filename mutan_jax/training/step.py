@@ -42,7 +42,8 @@ def train_step(
     keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, first_row + jnp.arange(size))
 
     def over_devices(tree: PyTree) -> PyTree:
-        return tree if axis_name is None else jax.lax.psum(tree, axis_name)
+        alone = axis_name is None or jax.lax.axis_size(axis_name) == 1  # XLA would still copy every gradient.
+        return tree if alone else jax.lax.psum(tree, axis_name)
 
     valid = batch.get("valid", jnp.ones(size, bool))
     count = over_devices(valid.sum())

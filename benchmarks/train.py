@@ -119,10 +119,8 @@ def main() -> None:
             ]
             ours, peer = map(statistics.harmonic_mean, zip(*rounds, strict=True))
             size, ratios = load_config(preset).batch_size, " ".join(f"{a / b:.2f}" for a, b in rounds)
-            print(
-                f"{preset:12} {ours:9.1f} {size / ours:7.2f}  {peer:9.1f} {size / peer:7.2f}  {ours / peer:5.2f}x  ({ratios})",
-                flush=True,
-            )
+            columns = "  ".join(f"{rate:9.1f} {size / rate:7.2f}" for rate in (ours, peer))
+            print(f"{preset:12} {columns}  {ours / peer:5.2f}x  ({ratios})", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import math
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from flax import traverse_util
 from ml_collections import ConfigDict
@@ -72,7 +72,7 @@ _CHOICES = {
 _MAY_BE_ZERO = {"steps", "evaluate_every", "patience", "glimpses", "warmup_steps", "weight_decay", "clip_norm"}
 _RATES = {"dropout", "smoothing"}
 
-ConfigLike = ConfigDict | PathLike
+ConfigLike: TypeAlias = ConfigDict | PathLike
 
 
 def make_config(**changes: Any) -> ConfigDict:

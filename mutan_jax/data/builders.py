@@ -13,7 +13,7 @@ from mutan_jax.data.formats.questions import Question, Source, with_validation
 from mutan_jax.data.tensorflow import tfds
 
 
-class QuestionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class QuestionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Questions about photos. Records name their photo; its features are stored apart, once."""
 
     VERSION = tfds.core.Version("1.0.0")

@@ -81,6 +81,8 @@ def _quiet_tfds() -> Iterator[None]:
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             yield
+    except RuntimeError as error:  # TFDS wraps what TensorFlow raises on a full disk.
+        raise error.__cause__ if isinstance(error.__cause__, tf.errors.OpError) else error from None
     finally:
         tfds.enable_progress_bar()
 

@@ -53,7 +53,7 @@ class StoreWriter:
         self, folder: Path, images: Sequence[str], shapes: Mapping[str, Sequence[int]], origin: Mapping[str, Any]
     ) -> None:
         self._folder, self._images = folder, list(images)
-        self._manifest = {
+        self._manifest: dict[str, Any] = {
             "format": FORMAT,
             "origin": dict(origin),
             "shapes": {kind: list(shape) for kind, shape in shapes.items()},
@@ -103,7 +103,9 @@ def to_half(features: np.ndarray, names: Sequence[str]) -> np.ndarray:
         half = np.ascontiguousarray(features, DTYPE)
     finite = np.isfinite(half).reshape(len(half), -1).all(axis=1)
     if not finite.all():
-        raise UserError(f"The features of {names[finite.argmin()]} hold NaN, or values too large for half precision.")
+        raise UserError(
+            f"The features of {names[int(finite.argmin())]} hold NaN, or values too large for half precision."
+        )
     return half
 
 

@@ -39,7 +39,7 @@ class Projection(nn.Module):
         return ACTIVATIONS[self.activation](jnp.concatenate(outputs, axis=-1))
 
 
-class Fusion(nn.Module, kw_only=True):  # type: ignore[call-arg]
+class Fusion(nn.Module, kw_only=True):
     """Projects a question and an image, joins them in a core, and maps the result to `outputs` scores.
 
     Leading axes broadcast: `q[:, None]` against `v` scores each question's regions, and `q[:, None]` against

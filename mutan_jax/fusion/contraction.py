@@ -22,7 +22,7 @@ def contract(equation: str, q: Array, v: Array, *factors: Array) -> Float[Array,
         return "".join(name for name, size in zip(letters[::-1], shape[::-1], strict=False) if size != 1)[::-1]
 
     def squeezed(x: Array, shape: tuple[int, ...]) -> Array:
-        return x.squeeze([axis for axis, size in enumerate(shape) if size == 1])
+        return jnp.squeeze(x, [axis for axis, size in enumerate(shape) if size == 1])
 
     terms = ",".join([present(q_leading) + q_axes, present(v_leading) + v_axes, *factor_axes])
     operands = squeezed(q, q_leading), squeezed(v, v_leading), *factors

@@ -8,7 +8,7 @@ from mutan_jax.fusion import cores
 from mutan_jax.fusion.base import Fusion, linear_init
 
 
-class _LearntCore(Fusion):
+class _LearntCore(Fusion, kw_only=True):
     q_size: int
     v_size: int
     core_size: int
@@ -28,7 +28,7 @@ class _LearntCore(Fusion):
         return self.core(q, v, kernel) + bias
 
 
-class Mutan(_LearntCore):
+class Mutan(_LearntCore, kw_only=True):
     """MUTAN: a core whose slices have rank `rank` (section 3.3).
 
     `apply(..., mutable="intermediates")` also returns the terms z_r, as `rank_terms`.
@@ -50,7 +50,7 @@ class Mutan(_LearntCore):
         return jnp.concatenate([kernel, self.weight(f"{name}_bias", kernel.shape[1:])[None]])
 
 
-class DenseTucker(_LearntCore):
+class DenseTucker(_LearntCore, kw_only=True):
     """MUTAN_noR: a core with no constraint (section 3.2)."""
 
     q_size: int = 160
@@ -63,7 +63,7 @@ class DenseTucker(_LearntCore):
         return cores.dense_core(q, v, core, readout) + (bias if readout is None else bias @ readout)
 
 
-class Mlb(Fusion):
+class Mlb(Fusion, kw_only=True):
     """MLB (Kim et al., 2017): the identity core, so that t_q = t_v = t_o = `size` (section 3.4.2)."""
 
     size: int = 1200

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-full benchmark
+
+demo: $(VENV)/.installed-demo
+	$(BIN)/mutan demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/pytest
+
+test-full: test $(VENV)/.installed-benchmark
+	$(BIN)/pytest -m slow
+
+benchmark: $(VENV)/.installed-benchmark
+	$(BIN)/python -m benchmarks.train
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement requirements.txt --editable '.[$*]'
+	touch $@

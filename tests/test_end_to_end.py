@@ -1,0 +1,48 @@
+"""Whole journeys, through the installed program."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import toy
+
+LAUNCHER = Path(__file__).parents[1] / "launch/one_host.sh"
+PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def test_the_launcher_goes_from_a_download_to_an_accuracy(source, backbone, tmp_path):
+    arguments = "vqa", source, tmp_path / "my data", "tiny_vqa", tmp_path / "my run", "--config.model.encoder.kind=bag"
+    settings = {"BACKBONE": backbone, "SIZE": str(toy.SIZE)}
+    finished = subprocess.run([LAUNCHER, *arguments], env=os.environ | PATH | settings, capture_output=True, text=True)
+    assert finished.stdout.startswith(" 93.33%  all 15 questions\n"), finished.stderr
+    assert not re.search(r"(?i)absl|warning|tensorflow", finished.stderr)
+
+
+@pytest.mark.slow
+def test_the_demo_reaches_99_percent(mutan, tmp_path):
+    printed = mutan("demo", "--workdir", tmp_path).out
+    assert float(re.match(r"Test accuracy: ([\d.]+)% of 9,673", printed)[1]) >= 99
+    assert (tmp_path / "attention.png").is_file()
+
+
+@pytest.mark.slow
+@toy.needs_shared
+def test_real_vqa_files_go_through_every_command(mutan, tmp_path):
+    source, data, run, results = toy.SHARED / "data/vqa2_mini", tmp_path / "data", tmp_path / "run", tmp_path / "r.json"
+    mutan("prepare", "vqa", source, "--out", data)
+    mutan("extract", data, "--backbone", "timm/resnet18.a1_in1k", "--size", 128)
+    mutan("train", "--config", "tiny_vqa", "--data", data, "--workdir", run, "--config.answers.targets=soft")
+    report = json.loads(mutan("evaluate", run, "--json").out)
+    assert report["count"] == 250
+    assert report["accuracy"] > 15
+    mutan("predict", run, "--split", "val", "--out", results)
+    assert json.loads(mutan("score", results, source / "v2_mscoco_val2014_annotations.json", "--json").out) == report
+    mutan("predict", run, "--split", "test", "--out", results)
+    assert len(json.loads(results.read_text())) == 262
+    reply = json.loads(mutan("ask", run, toy.photo(source, 42), "Is there a dog?", "--json").out)
+    assert reply["answer"] in ("yes", "no")

@@ -1,0 +1,207 @@
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import mutan_jax
+from mutan_jax import UserError, create_state, load_config, train_step
+from mutan_jax.data.tensorflow import tf
+from mutan_jax.files import sole_writer
+from mutan_jax.tasks.vqa import VqaTask
+from mutan_jax.training.checkpoints import Checkpoint
+from mutan_jax.training.optimizers import make_schedule
+from tests import toy
+
+SHORT = {"steps": 12, "log_every": 2, "checkpoint_every": 3, "evaluate_every": 4, "patience": 0}
+
+
+def train(data, folder, **overrides):
+    mutan_jax.train("tiny_vqa", data, folder, SHORT | overrides)
+    return folder
+
+
+def curve(folder, name="loss"):
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [(line["step"], line[name]) for line in lines if name in line]
+
+
+def latest(folder):
+    checkpoint = Checkpoint(folder, "latest")
+    return checkpoint.step, jax.device_get(checkpoint.restore({"variables": mutan_jax.load(folder).variables}))
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory, data):
+    return train(data, tmp_path_factory.mktemp("whole"))
+
+
+def test_a_step_descends_the_mean_loss_of_the_valid_rows():
+    def loss(variables, batch, keys):
+        return {"loss": (variables["params"] - batch["x"]) ** 2}
+
+    state = create_state({"params": np.float32(0)}, optax.sgd(0.1), jax.random.key(0))
+    state, means = train_step(state, {"x": np.array([1.0, 3.0, 99.0]), "valid": np.array([True, True, False])}, loss)
+    assert (state.step, means["loss"], state.variables["params"]) == (1, 5, pytest.approx(0.4))
+
+
+def test_every_row_of_every_step_has_its_own_key():
+    seen = []
+
+    def loss(variables, batch, keys):
+        seen.extend(map(tuple, jax.random.key_data(keys).tolist()))
+        return {"loss": variables["params"] * batch["x"]}
+
+    state = create_state({"params": np.float32(0)}, optax.sgd(0.1), jax.random.key(0))
+    for _ in range(3):
+        state, _ = train_step(state, {"x": np.ones(4)}, loss)
+    assert len(set(seen)) == 12
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"), [("constant", [2, 2, 2]), ("linear", [2, 1.5, 0]), ("cosine", [2, 1.7071, 0])]
+)
+def test_schedules_warm_up_and_then_take_their_shape(schedule, expected):
+    overrides = {"optimizer.schedule": schedule, "optimizer.learning_rate": 2, "optimizer.warmup_steps": 10}
+    rate = make_schedule(load_config("tiny_vqa", overrides).optimizer, 50)
+    assert [rate(step) for step in (5, 10, 20, 50)] == pytest.approx([1, *expected], abs=1e-4)
+
+
+def test_an_interrupted_run_ends_bit_for_bit_as_a_whole_one(data, whole, tmp_path, monkeypatch):
+    validate, calls = VqaTask.validate, []
+
+    def interrupted_at_step_8(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return validate(*arguments)
+
+    monkeypatch.setattr(VqaTask, "validate", interrupted_at_step_8)
+    with pytest.raises(KeyboardInterrupt):
+        train(data, tmp_path)
+    assert (Checkpoint(tmp_path, "latest").step, curve(tmp_path)[-1][0]) == (6, 8)
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 9, "lo')
+    train(data, tmp_path)
+    np.testing.assert_equal(latest(tmp_path), latest(whole))
+    assert [curve(tmp_path, name) for name in ("loss", "val_accuracy")] == [curve(whole), curve(whole, "val_accuracy")]
+
+
+def test_repeating_a_finished_run_changes_nothing_and_a_later_end_continues_it(data, whole, copy_of):
+    folder = train(data, copy_of(whole))
+    assert toy.contents(folder) == toy.contents(whole)
+    train(data, folder, steps=14, log_every=1)
+    assert [step for step, _ in curve(folder)] == [2, 3, 4, 6, 8, 9, 10, 12, 13, 14]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"model.fusion.rank": 2}, "rank was 3 and is now 2"),
+        ({"steps": 8}, "cannot move back"),
+    ],
+)
+def test_another_config_never_touches_a_run(data, whole, copy_of, overrides, message):
+    with pytest.raises(UserError, match=message):
+        train(data, folder := copy_of(whole), **overrides)
+    assert toy.contents(folder) == toy.contents(whole)
+
+
+def test_other_questions_or_features_never_continue_a_run(source, prepared, backbone, whole, copy_of, tmp_path):
+    folder, other_features, other_source = copy_of(whole), copy_of(prepared), copy_of(source)
+    mutan_jax.extract(other_features, backbone=backbone, size=toy.SIZE, relu="after")
+    with pytest.raises(UserError, match=r"features were .*relu=before and are now .*relu=after"):
+        train(other_features, folder)
+    (other_source / "v2_OpenEnded_mscoco_val2014_questions.json").unlink()
+    with pytest.raises(UserError, match="are not those it was trained on"):
+        train(mutan_jax.prepare("vqa", other_source, tmp_path / "other").folder, folder)
+    assert toy.contents(folder) == toy.contents(whole)
+
+
+def test_a_folder_in_other_use_is_refused(data, tmp_path):
+    with sole_writer(tmp_path), pytest.raises(UserError, match="Another process is writing"):
+        train(data, tmp_path)
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(UserError, match="not a run of ours"):
+        train(data, tmp_path)
+
+
+def test_training_stops_when_patience_runs_out_and_the_best_weights_are_the_ones_used(data, tmp_path, monkeypatch):
+    scores, weights = iter([10, 30, 20, 30, 99]), []
+
+    def validate(self, variables):
+        weights.append(jax.tree.map(np.array, variables))
+        return {"accuracy": next(scores)}
+
+    monkeypatch.setattr(VqaTask, "validate", validate)
+    for _ in range(2):
+        train(data, tmp_path, steps=100, patience=2)
+    assert curve(tmp_path, "val_accuracy") == [(4, 10), (8, 30), (12, 20), (16, 30)]
+    np.testing.assert_equal(jax.device_get(mutan_jax.load(tmp_path).variables), weights[1])
+
+
+def test_a_non_finite_loss_stops_the_run_at_its_last_good_checkpoint(data, tmp_path, monkeypatch):
+    batch = VqaTask.batch
+
+    def poisoned(self, step):
+        return batch(self, step) | ({"weights": np.full((32, 1), np.nan, np.float32)} if step == 6 else {})
+
+    monkeypatch.setattr(VqaTask, "batch", poisoned)
+    with pytest.raises(UserError, match=r"loss is not finite at step 7.* checkpoint of step 6 is intact"):
+        train(data, tmp_path)
+    step, saved = latest(tmp_path)
+    assert step == curve(tmp_path)[-1][0] == 6
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(saved))
+
+
+def test_weights_that_overflow_after_a_finite_loss_are_never_saved(data, tmp_path):
+    overflowing = {"optimizer.learning_rate": 1e30, "optimizer.weight_decay": 1e30}
+    with pytest.raises(UserError, match=r"weights are not finite after step 1.*Nothing was saved"):
+        train(data, tmp_path, checkpoint_every=1, **overflowing)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_to_continue_from(data, whole, tmp_path):
+    train(data, tmp_path, steps=4)
+    with toy.disk_full_at(4000), pytest.raises(UserError, match=r"Cannot write .*checkpoints/latest/6.*File too large"):
+        train(data, tmp_path)
+    assert latest(tmp_path)[0] == 4
+    np.testing.assert_equal(latest(train(data, tmp_path)), latest(whole))
+
+
+def test_tensorboard_has_the_curves_as_scalars(whole):
+    records = tf.data.TFRecordDataset([str(file) for file in (whole / "tensorboard").iterdir()])
+    events = [tf.compat.v1.Event.FromString(record.numpy()) for record in records]
+    losses = [(event.step, value) for event in events for value in event.summary.value if value.tag == "loss"]
+    assert {value.metadata.plugin_data.plugin_name for _, value in losses} == {"scalars"}
+    np.testing.assert_allclose([(step, tf.make_ndarray(value.tensor)) for step, value in losses], curve(whole))
+
+
+def test_three_devices_continue_the_run_of_one_with_a_batch_that_does_not_divide(data, whole, tmp_path):
+    train(data, tmp_path, steps=4)
+    overrides = [f"--config.{key}={value}" for key, value in SHORT.items()]
+    command = [
+        sys.executable,
+        "-m",
+        "mutan_jax",
+        "train",
+        "--config=tiny_vqa",
+        f"--data={data}",
+        f"--workdir={tmp_path}",
+    ]
+    subprocess.run(
+        command + overrides, check=True, env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
+    )
+    for name in ("loss", "val_accuracy"):
+        np.testing.assert_allclose(curve(tmp_path, name), curve(whole, name), rtol=1e-5)
+
+
+def test_bfloat16_follows_float32_and_keeps_float32_weights(data, whole, tmp_path):
+    train(data, tmp_path, dtype="bfloat16")
+    assert curve(tmp_path) != curve(whole)
+    np.testing.assert_allclose(curve(tmp_path), curve(whole), rtol=0.02)
+    assert {leaf.dtype for leaf in jax.tree.leaves(latest(tmp_path)[1])} == {np.dtype("float32")}

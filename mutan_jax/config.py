@@ -34,7 +34,7 @@ _DEFAULTS: dict[str, Any] = {
     "patience": 10,
     "text": {"max_words": 26, "min_word_count": 1},
     "answers": {"classes": 2000, "targets": "commonest", "smoothing": 0.0, "rules": "2021"},
-    "features": {"sqrt": False, "standardize": False, "blind": False},
+    "features": {"sqrt": False, "standardize": False, "unit_length": False, "blind": False},
     "model": {
         "encoder": {"kind": "gru"},
         "glimpses": 0,
@@ -69,7 +69,16 @@ _CHOICES = {
     "activation": tuple(ACTIVATIONS),
     "core_activation": tuple(ACTIVATIONS),
 }
-_MAY_BE_ZERO = {"steps", "evaluate_every", "patience", "glimpses", "warmup_steps", "weight_decay", "clip_norm"}
+_MAY_BE_ZERO = {
+    "n_bias_init",
+    "steps",
+    "evaluate_every",
+    "patience",
+    "glimpses",
+    "warmup_steps",
+    "weight_decay",
+    "clip_norm",
+}
 _RATES = {"dropout", "smoothing"}
 
 ConfigLike: TypeAlias = ConfigDict | PathLike

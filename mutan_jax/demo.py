@@ -20,7 +20,7 @@ def demo(workdir: PathLike) -> Iterator[str]:
         raise UserError("The demo's data is not installed. Run `pip install easy-vqa`.")
     workdir = Path(workdir)
     dataset = prepare("easy_vqa", Path(package.origin).parent, workdir / "data")
-    extract(dataset.folder, backbone="timm/resnet18.a1_in1k", size=96, relu="before")
+    extract(dataset.folder, backbone="timm/resnet18.a1_in1k", size=128)
     train("easy_vqa", dataset.folder, workdir)
 
     run = load(workdir)

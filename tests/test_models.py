@@ -72,6 +72,11 @@ def test_normalization_centres_each_channel_after_the_square_root():
     np.testing.assert_allclose(actual, centred / centred.std(), atol=1e-5)
 
 
+def test_unit_length_scales_each_vector_and_leaves_zero_alone():
+    actual = Normalization(unit_length=True).apply({}, np.array([[300, -400], [0, 0]], np.float16))
+    np.testing.assert_allclose(actual, [[0.6, -0.8], [0, 0]], rtol=1e-6)
+
+
 def test_the_answer_loss_is_the_cross_entropy_of_the_smoothed_target():
     probabilities = np.array([0.5, 0.3, 0.2])
     loss = answer_loss(np.log(probabilities)[None] + 7, np.array([[2, 0]]), np.array([[0.75, 0.25]]), smoothing=0.3)

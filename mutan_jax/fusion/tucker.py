@@ -1,5 +1,6 @@
 """The Tucker family as Flax modules: each declares its core's parameters and calls one function of `cores`."""
 
+import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -32,22 +33,29 @@ class Mutan(_LearntCore, kw_only=True):
     """MUTAN: a core whose slices have rank `rank` (section 3.3).
 
     `apply(..., mutable="intermediates")` also returns the terms z_r, as `rank_terms`.
+
+    Attributes:
+        n_bias_init: where the biases of the image's factor N start. At 1, training begins with a model of the question
+            that the image then modulates, which helps when there are few photos.
     """
 
     q_size: int = 360
     v_size: int = 360
     core_size: int = 360
     rank: int = 10
+    n_bias_init: float = 0.0
 
     def core(self, q: Array, v: Array, readout: Array | None = None) -> Array:
-        operands = cores.with_one(q), cores.with_one(v), self._factor("m", self.q_size), self._factor("n", self.v_size)
+        m, n = self._factor("m", self.q_size, 0.0), self._factor("n", self.v_size, self.n_bias_init)
+        operands = cores.with_one(q), cores.with_one(v), m, n
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "rank_terms", cores.rank_terms(*operands))
         return cores.rank_core(*operands, readout)
 
-    def _factor(self, name: str, size: int) -> Array:
+    def _factor(self, name: str, size: int, bias_init: float) -> Array:
         kernel = self.weight(name, (size, self.rank, self.core_size), linear_init(0, (1, 2)))
-        return jnp.concatenate([kernel, self.weight(f"{name}_bias", kernel.shape[1:])[None]])
+        bias = self.weight(f"{name}_bias", kernel.shape[1:], nn.initializers.constant(bias_init))
+        return jnp.concatenate([kernel, bias[None]])
 
 
 class DenseTucker(_LearntCore, kw_only=True):

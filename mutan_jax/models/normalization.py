@@ -5,18 +5,24 @@ from collections.abc import Iterable
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 
 class Normalization(nn.Module):
-    """Optionally a signed square root, and then optionally each channel to zero mean and, on average, unit variance.
+    """Up to three steps, in the order of the attributes.
 
-    The statistics are variables in the collection `constants`: saved with the weights, and never trained.
+    Attributes:
+        sqrt: take the signed square root.
+        standardize: bring each channel to zero mean and, on average, unit variance. The statistics are variables in
+            the collection `constants`: saved with the weights, and never trained.
+        unit_length: scale each vector to length 1.
     """
 
     sqrt: bool = False
     standardize: bool = False
+    unit_length: bool = False
 
     @nn.compact
     def __call__(self, features: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
@@ -26,6 +32,8 @@ class Normalization(nn.Module):
             mean = self.variable("constants", "mean", jnp.zeros, features.shape[-1:])
             scale = self.variable("constants", "scale", jnp.ones, ())
             features = (features - mean.value) / scale.value
+        if self.unit_length:
+            features = features / optax.safe_norm(features.astype(jnp.float32), 1e-6, axis=-1, keepdims=True)
         return features
 
     @nn.nowrap

@@ -34,7 +34,7 @@ def make_model(config: ConfigDict, words: int, answers: int) -> VqaModel:
         encoder=module(config.model.encoder, ENCODERS, words=words),
         fusion=module(config.model.fusion, FUSIONS, outputs=answers, v_parts=max(1, glimpses)),
         attention=module(config.model.attention, FUSIONS, outputs=glimpses) if glimpses else None,
-        normalization=Normalization(config.features.sqrt, config.features.standardize),
+        normalization=Normalization(config.features.sqrt, config.features.standardize, config.features.unit_length),
         blind=config.features.blind,
         dtype=config.dtype,
     )

@@ -20,7 +20,7 @@ from mutan_jax.fusion.base import ACTIVATIONS
 from mutan_jax.metrics import RULES
 from mutan_jax.models import ENCODERS
 
-# The paper's MUTAN without attention. docs/configs.md explains each key.
+# The paper's MUTAN without attention. docs/training.md explains each key.
 _DEFAULTS: dict[str, Any] = {
     "seed": 0,
     "batch_size": 512,
@@ -135,14 +135,28 @@ def _apply(values: dict[str, Any], nested_changes: Mapping[str, Any]) -> ConfigD
             raise unknown(f"{section}.kind", str(kind), modules)
         if kind != values[f"{section}.kind"]:  # Another module starts from its own defaults.
             values = {key: value for key, value in values.items() if not key.startswith(f"{section}.")}
-        fields = [field for field in dataclasses.fields(modules[kind]) if field.name not in _SET_BY_THE_TASK]
-        values = {f"{section}.kind": kind} | {f"{section}.{field.name}": field.default for field in fields} | values
+        defaults = {"kind": kind} | _fields(modules[kind])
+        values = {f"{section}.{name}": value for name, value in defaults.items()} | values
     for key, value in changes.items():
         if key not in values:
+            _refuse_key_of_another_kind(key, values)
             same_name = [known for known in values if known.endswith(f".{key}")]
             raise unknown("config key", key, same_name or values)
         values[key] = _checked(key, _as_type(key, value, type(values[key])))
     return ConfigDict(traverse_util.unflatten_dict(values, sep=".")).lock()
+
+
+def _refuse_key_of_another_kind(key: str, values: Mapping[str, Any]) -> None:
+    section, _, name = key.rpartition(".")
+    if any(name in _fields(module) for module in _MODULES.get(section, {}).values()):
+        raise UserError(
+            f"{section} is of the kind {values[f'{section}.kind']!r}, which has no {name}. In a file, change a kind "
+            f"with load_config(PRESET, {{'{section}.kind': KIND}}), which also changes the keys."
+        )
+
+
+def _fields(module: type) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(module) if field.name not in _SET_BY_THE_TASK}
 
 
 def _as_type(key: str, value: Any, kind: type) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from mutan_jax.config import ConfigLike, differences, load_config
@@ -16,7 +17,7 @@ from mutan_jax.tasks.vqa import VqaTask
 from mutan_jax.training.loop import Loop, total_steps
 
 # These leave the weights after any given step as they are; the end is checked on its own.
-_FREE_TO_CHANGE = {"parallel", "log_every", "checkpoint_every", "steps", "epochs"}
+_FREE_TO_CHANGE = {"parallel", "log_every", "checkpoint_every", "patience", "steps", "epochs"}
 _WRITTEN_BY_TRAINING = ("checkpoints", "metrics.jsonl", "tensorboard")
 
 
@@ -41,7 +42,13 @@ def train(config: ConfigLike, data: PathLike, workdir: PathLike, overrides: Mapp
         if earlier and (changes := _changes(earlier, task, config)):
             raise _other_experiment(folder, changes)
         RunRecord(task.answerer, dataset.folder, digests).write(folder)
-        Loop(task, config, folder).run()
+        try:
+            Loop(task, config, folder).run()
+        except jax.errors.JaxRuntimeError as error:
+            if "out of memory" not in str(error).lower():
+                raise
+            advice = "Try a smaller batch_size or model, in a new --workdir."
+            raise UserError(f"{folder} has stopped: {str(error).splitlines()[0]} {advice}") from error
 
 
 def _changes(earlier: RunRecord, task: VqaTask, config: ConfigDict) -> list[str]:

@@ -26,8 +26,12 @@ def writing(path: Path, *library_errors: type[Exception]) -> Iterator[None]:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Leaves either the whole new file or the old one."""
-    draft = path.with_name(f".{path.name}.partial")
     with writing(path):
+        if path.exists() and not path.is_file():  # A pipe or a device is written to, never replaced.
+            path.write_bytes(content)
+            return
+        path = path.resolve()
+        draft = path.with_name(f".{path.name}.partial")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:

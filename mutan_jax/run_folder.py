@@ -30,7 +30,9 @@ class RunRecord:
         return cls(answerer, Path(data["folder"]), data["sha256"])
 
     def write(self, folder: Path) -> None:
-        vocabulary = self.answerer.vocabulary
+        vocabulary = {"words": self.answerer.vocabulary.words, "answers": self.answerer.vocabulary.answers}
+        if (folder / VOCABULARY).exists() and read_json(folder / VOCABULARY) != vocabulary:
+            raise UserError(f"{folder} is not a run of ours, yet holds {VOCABULARY}. Give a new --workdir.")
         manifest = {
             "format": FORMAT,
             "task": "vqa",
@@ -38,5 +40,5 @@ class RunRecord:
             "features": {"shape": self.answerer.shape, "origin": self.answerer.origin},
             "data": {"folder": str(self.data.resolve()), "sha256": self.digests},
         }
-        write_json(folder / VOCABULARY, {"words": vocabulary.words, "answers": vocabulary.answers})
+        write_json(folder / VOCABULARY, vocabulary)
         write_json(folder / MANIFEST, manifest)  # Last, as it is what makes the folder a run.

@@ -35,6 +35,7 @@ def test_another_kind_brings_its_own_keys():
         ("learning_rate", "1", "Did you mean 'optimizer.learning_rate'"),
         ("rank", "1", "model.fusion.rank"),
         ("model.fusion.kind", "mutant", "Did you mean 'mutan'"),
+        ("model.fusion.size", "9", "kind 'mutan', which has no size"),
         ("dtype", "bf16", "bfloat16"),
         ("batch_size", "0", "batch_size must be above 0"),
         ("batch_size", "2.5", "batch_size must be a whole number"),

@@ -68,10 +68,11 @@ def test_a_full_disk_is_named_and_what_was_written_is_kept(copy_of, prepared, da
     assert toy.contents(fresh / "features") == toy.contents(data / "features")
 
 
-def test_a_shard_that_is_cut_short_is_named_and_mended(copy_of, data, backbone):
+@pytest.mark.parametrize("damage", [lambda content: content[:-300], lambda content: bytes(64) + content[64:]])
+def test_a_damaged_shard_is_named_and_mended(copy_of, data, backbone, damage):
     shard = (damaged := copy_of(data)) / "features/grid-00000.npy"
-    shard.write_bytes(shard.read_bytes()[:-300])
-    with pytest.raises(UserError, match=r"grid-00000\.npy is missing or cut short"):
+    shard.write_bytes(damage(shard.read_bytes()))
+    with pytest.raises(UserError, match=r"grid-00000\.npy is missing, cut short or damaged"):
         FeatureStore(damaged / "features", "grid")
     extract(damaged, backbone=backbone, size=toy.SIZE)
     np.testing.assert_allclose(all_features(damaged, "grid"), all_features(data, "grid"), rtol=2e-3, atol=1e-4)

@@ -41,7 +41,8 @@ def test_the_records_load_with_tfds(prepared):
 def test_vqa_v1_is_recognised_and_a_folder_of_both_versions_is_ambiguous(tmp_path, prepared):
     source = toy.write_vqa(tmp_path / "source", prefix="")
     dataset = prepare("vqa", source, tmp_path / "v1")
-    assert (dataset.name, dataset.digests) == ("vqa/v1", Dataset(prepared).digests)
+    assert dataset.digests == Dataset(prepared).digests
+    assert (dataset.folder / "tfds/vqa/v1").is_dir()
     with pytest.raises(UserError, match="vqa/v1 or vqa/v2"):
         prepare("vqa", toy.write_vqa(source), tmp_path / "both")
 
@@ -87,9 +88,12 @@ def test_a_failure_leaves_no_data_set_and_a_second_try_succeeds(copy_of, source,
     assert prepare("vqa", source, tmp_path / "out").digests == Dataset(prepared).digests
 
 
-def test_an_existing_folder_is_never_overwritten(copy_of, source, data):
+def test_an_existing_folder_is_mended_but_never_overwritten(copy_of, source, data):
     out, other = copy_of(data), copy_of(source)
     (other / QUESTIONS).unlink()
+    (out / "columns/val.arrow").write_bytes(b"cut short")
+    with pytest.raises(UserError, match=r"val\.arrow is missing or damaged"):
+        Dataset(out).split("val")
     prepare("vqa", source, out)
     with pytest.raises(UserError, match="already holds other questions"):
         prepare("vqa", other, out)

@@ -43,6 +43,13 @@ def test_a_split_without_answers_is_predicted_and_not_evaluated(run):
         loaded.evaluate(split="test")
 
 
+def test_results_go_through_a_link_and_a_folder_is_refused(run, mutan, tmp_path):
+    (tmp_path / "link.json").symlink_to(tmp_path / "target.json")
+    mutan("predict", run, "--out", tmp_path / "link.json")
+    assert len(json.loads((tmp_path / "target.json").read_text())) == 6
+    assert "Is a directory" in mutan("predict", run, "--out", tmp_path, status=2).err
+
+
 def test_ask_answers_about_a_new_photo_and_draws_its_attention(run, mutan, tmp_path):
     Image.new("RGB", (300, 200), toy.COLORS["green"]).save(tmp_path / "new.png")
     printed = mutan(

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -126,13 +127,15 @@ def test_other_questions_or_features_never_continue_a_run(source, prepared, back
 def test_a_folder_in_other_use_is_refused(data, tmp_path):
     with sole_writer(tmp_path), pytest.raises(UserError, match="Another process is writing"):
         train(data, tmp_path)
-    (tmp_path / "checkpoints").mkdir()
-    with pytest.raises(UserError, match="not a run of ours"):
-        train(data, tmp_path)
+    for name in ("vocabulary.json", "metrics.jsonl"):
+        (tmp_path / name).write_text("{}")
+        with pytest.raises(UserError, match=f"not a run of ours, yet holds {name}"):
+            train(data, tmp_path)
+    assert set(toy.contents(tmp_path).values()) == {b"{}"}
 
 
 def test_training_stops_when_patience_runs_out_and_the_best_weights_are_the_ones_used(data, tmp_path, monkeypatch):
-    scores, weights = iter([10, 30, 20, 30, 99]), []
+    scores, weights = iter([10, 30, 20, 30, 99, 0, 0, 0]), []
 
     def validate(self, variables):
         weights.append(jax.tree.map(np.array, variables))
@@ -143,6 +146,8 @@ def test_training_stops_when_patience_runs_out_and_the_best_weights_are_the_ones
         train(data, tmp_path, steps=100, patience=2)
     assert curve(tmp_path, "val_accuracy") == [(4, 10), (8, 30), (12, 20), (16, 30)]
     np.testing.assert_equal(jax.device_get(mutan_jax.load(tmp_path).variables), weights[1])
+    train(data, tmp_path, steps=100, patience=3)
+    assert curve(tmp_path, "val_accuracy")[4:] == [(20, 99), (24, 0), (28, 0), (32, 0)]
 
 
 def test_a_non_finite_loss_stops_the_run_at_its_last_good_checkpoint(data, tmp_path, monkeypatch):
@@ -165,12 +170,21 @@ def test_weights_that_overflow_after_a_finite_loss_are_never_saved(data, tmp_pat
         train(data, tmp_path, checkpoint_every=1, **overflowing)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From TensorStore's other writes.
 def test_a_full_disk_leaves_the_last_checkpoint_to_continue_from(data, whole, tmp_path):
     train(data, tmp_path, steps=4)
     with toy.disk_full_at(4000), pytest.raises(UserError, match=r"Cannot write .*checkpoints/latest/6.*File too large"):
         train(data, tmp_path)
     assert latest(tmp_path)[0] == 4
     np.testing.assert_equal(latest(train(data, tmp_path)), latest(whole))
+
+
+def test_a_checkpoint_that_cannot_fit_is_not_begun(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=2_000_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(UserError, match=r"latest/1: No space left on device \(8,000,000 bytes needed"):
+        Checkpoint(tmp_path, "latest", writable=True).save(1, {"variables": {"x": np.zeros(1_000_000)}})
+    assert not toy.contents(tmp_path)
 
 
 def test_tensorboard_has_the_curves_as_scalars(whole):

@@ -14,6 +14,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
+    logging.getLogger("absl").setLevel(
+        logging.CRITICAL
+    )  # Orbax logs each failure, with tracebacks, and then raises it.
     try:
         command(**options)
     except (UserError, OSError) as error:

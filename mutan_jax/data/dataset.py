@@ -32,7 +32,6 @@ class Dataset:
         if not (self.folder / MANIFEST).is_file():
             raise UserError(f"{self.folder} is not a prepared data set: it has no {MANIFEST}. See `mutan prepare`.")
         manifest = read_manifest(self.folder / MANIFEST, FORMAT)
-        self.name: str = manifest["name"]
         self.metric: str = manifest["metric"]
         self.photos = Path(manifest["photos"])
         self.counts: dict[str, int] = {split: about["count"] for split, about in manifest["splits"].items()}

@@ -28,7 +28,7 @@ _DRAFT = ".partial"
 
 
 def prepare(format: str, source: PathLike, out: PathLike) -> Dataset:
-    """Reads the folder `source` and writes a data set to `out`. Repeating the call changes nothing.
+    """Reads the folder `source` and writes a data set to `out`. Repeating the call is harmless.
 
     Args:
         format: `vqa` (or `vqa/v1`, `vqa/v2`), `daquar` or `easy_vqa`.
@@ -51,12 +51,13 @@ def prepare(format: str, source: PathLike, out: PathLike) -> Dataset:
         shutil.rmtree(draft, ignore_errors=True)
         try:
             fresh = _build(format, source, draft)
-            if not (out / MANIFEST).exists():
-                for name in ("tfds", "columns"):
-                    shutil.rmtree(out / name, ignore_errors=True)  # Ours, from a call that was killed just here.
-                    (draft / name).rename(out / name)
-            elif Dataset(out).digests != fresh.digests:
+            if (out / MANIFEST).exists() and Dataset(out).digests != fresh.digests:
                 raise UserError(f"{out} already holds other questions than {source}. Give a new folder.")
+            # File by file, so that repeating the call mends a damaged one, and a whole one is never absent.
+            for file in [path for path in draft.glob("*/**/*") if path.is_file()]:
+                target = out / file.relative_to(draft)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
             (draft / MANIFEST).replace(out / MANIFEST)  # Last, as it is what makes the folder a data set.
         finally:
             shutil.rmtree(draft, ignore_errors=True)

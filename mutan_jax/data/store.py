@@ -27,7 +27,9 @@ class FeatureStore:
             raise UserError(f"{folder} {state}. Run `mutan extract {folder.parent}`.")
         manifest = read_manifest(folder / _MANIFEST, FORMAT)
         if kind not in manifest["shapes"]:
-            raise UserError(f"{folder} holds no {kind} features, which this model needs. Extract without --pooled.")
+            raise UserError(
+                f"{folder} holds no {kind} features, which this model needs. Delete it, and extract without --pooled."
+            )
         self.folder = folder
         self.origin: dict[str, Any] = manifest["origin"]
         self.shape: tuple[int, ...] = tuple(manifest["shapes"][kind])
@@ -132,14 +134,18 @@ class _Shard:
         try:
             array = np.load(self.file, mmap_mode="r")
         except (OSError, ValueError, EOFError) as error:
-            raise UserError(f"{self.file} is missing or cut short ({error}). `mutan extract` mends it.") from error
+            raise UserError(f"{self.file} is missing, cut short or damaged. `mutan extract` mends it.") from error
         if (array.shape, array.dtype) != (self.shape, DTYPE):
             raise UserError(f"{self.file} holds {array.dtype} of shape {array.shape}, not float16 of {self.shape}.")
         return np.asarray(array)
 
     def rows_written(self) -> int:
-        size = self.file.stat().st_size if self.file.exists() else 0
-        return min(self.shape[0], max(0, size - len(self._header)) // self._row_bytes)
+        if not self.file.exists():
+            return 0
+        with self.file.open("rb") as file:
+            if file.read(len(self._header)) != self._header:
+                return 0
+        return min(self.shape[0], (self.file.stat().st_size - len(self._header)) // self._row_bytes)
 
     def write(self, offset: int, rows: np.ndarray) -> int:
         """Writes as many rows as fit, and returns their number."""

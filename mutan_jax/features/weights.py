@@ -33,6 +33,8 @@ class Backbone(NamedTuple):
 def load_backbone(name: str, revision: str | None = None) -> Backbone:
     """Loads a ResNet from a folder, or by its name on the Hugging Face hub."""
     is_folder = Path(name).is_dir()
+    if not is_folder and Path(name).is_absolute():
+        raise UserError(f"The backbone's folder {name} does not exist.")
     folder = Path(name).resolve() if is_folder else _download(name, revision)
     file = folder / _WEIGHTS
     config = read_json(folder / _CONFIG) if (folder / _CONFIG).exists() else {}

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from mutan_jax.dropout import Dropout, Keys
+from mutan_jax.errors import UserError
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"none": lambda x: x, "tanh": jnp.tanh, "relu": jax.nn.relu}
 
@@ -31,6 +32,8 @@ class Projection(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "... d"], keys: Keys) -> Float[Array, "... size"]:
+        if self.size < self.parts:
+            raise UserError(f"A projection of size {self.size} cannot be shared among {self.parts} glimpses.")
         x = Dropout(self.dropout, name="dropout")(x.astype(self.dtype), keys)
         outputs = []
         for index, part in enumerate(jnp.split(x, self.parts, axis=-1)):

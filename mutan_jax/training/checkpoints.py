@@ -1,7 +1,8 @@
 """A run's two Orbax checkpoints: `latest`, to continue from, and `best`, to use."""
 
+import math
+import shutil
 from pathlib import Path
-from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
@@ -10,6 +11,8 @@ from jaxtyping import PyTree
 from mutan_jax import devices
 from mutan_jax.errors import UserError
 from mutan_jax.files import writing
+
+_ROOM_FOR_METADATA = 2**20
 
 
 class Checkpoint:
@@ -33,13 +36,24 @@ class Checkpoint:
         """0 until something is saved."""
         return self._manager.latest_step() or 0
 
-    def notes(self) -> dict[str, Any]:
-        return dict(self._manager.metadata(self.step).custom_metadata or {}) if self.step else {}
+    def score(self) -> float:
+        """Returns the score that the last save was given, or minus infinity before the first."""
+        if not self.step:
+            return -math.inf
+        notes = self._manager.metadata(self.step).custom_metadata or {}
+        if "score" not in notes:
+            raise UserError(f"{self.folder / str(self.step)} is damaged: its metadata has no score.")
+        return notes["score"]
 
-    def save(self, step: int, trees: dict[str, PyTree], notes: dict[str, Any] | None = None) -> None:
+    def save(self, step: int, trees: dict[str, PyTree], score: float | None = None) -> None:
+        target = self.folder / str(step)
+        # Orbax would fail too, but late, and from threads that each print a traceback.
+        size, free = sum(leaf.nbytes for leaf in jax.tree.leaves(trees)), shutil.disk_usage(self.folder).free
+        if free < size + _ROOM_FOR_METADATA:
+            raise UserError(f"Cannot write {target}: No space left on device ({size:,} bytes needed, {free:,} free)")
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
-        with writing(self.folder / str(step), ValueError):  # TensorStore reports a full disk as a ValueError.
-            self._manager.save(step, args=ocp.args.Composite(**items), force=True, custom_metadata=notes)
+        with writing(target, ValueError):  # TensorStore reports a failure to write as a ValueError.
+            self._manager.save(step, args=ocp.args.Composite(**items), force=True, custom_metadata={"score": score})
 
     def restore(self, templates: dict[str, PyTree]) -> dict[str, PyTree]:
         """Reads trees shaped as `templates` onto this host's devices, whichever devices saved them."""

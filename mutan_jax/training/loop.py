@@ -45,7 +45,8 @@ class Loop:
     def run(self) -> None:
         start = self._latest.step
         if start >= self._end or self._out_of_patience(start):
-            logger.info("%s already finished, at step %d", self._folder, start)
+            limit = "steps or epochs" if start >= self._end else "patience"
+            logger.info("%s already finished, at step %d. To go on, raise %s.", self._folder, start, limit)
             return
         if start:
             logger.info("Continuing %s from step %d to step %d", self._folder, start, self._end)
@@ -68,7 +69,7 @@ class Loop:
                 if self._out_of_patience(step):
                     logger.info("Stopping at step %d: %d validations brought no gain", step, self._config.patience)
                     break
-        logger.info("The best validation score is %.2f, at step %d", self._best.notes()["score"], self._best.step)
+        logger.info("The best validation score is %.2f, at step %d", self._best.score(), self._best.step)
 
     def _stretches(self, start: int, bar: tqdm) -> Iterator[tuple[int, TrainState, dict[str, float]]]:
         """Takes steps, and pauses wherever something is due, with the means since the pause before."""
@@ -117,8 +118,8 @@ class Loop:
         scores = {f"val_{name}": value for name, value in self._task.validate(state.variables).items()}
         log.write(step, scores)
         score = next(iter(scores.values()))
-        if step > self._best.step and score > self._best.notes().get("score", -math.inf):
-            self._best.save(step, {"variables": state.variables}, notes={"score": score})
+        if step > self._best.step and score > self._best.score():
+            self._best.save(step, {"variables": state.variables}, score)
         return scores
 
     def _is_due(self, step: int, interval: int) -> bool:
@@ -131,7 +132,8 @@ class Loop:
     def _require(self, finite: bool, problem: str) -> None:
         if not finite:
             kept = f"The checkpoint of step {self._latest.step} is intact" if self._latest.step else "Nothing was saved"
-            raise UserError(f"{problem}, so {self._folder} has stopped. {kept}. Try a lower optimizer.learning_rate.")
+            advice = "Try a lower optimizer.learning_rate, in a new --workdir."
+            raise UserError(f"{problem}, so {self._folder} has stopped. {kept}. {advice}")
 
 
 def _saved(state: TrainState) -> dict[str, PyTree]:

@@ -67,7 +67,7 @@ def test_exact_match_gives_full_credit_for_the_only_answer():
     [
         ([0], "no answer to question 1 of"),
         ([0, 1, 2], "answers question 2, which"),
-        ([0, 1, 1], "question 1 twice"),
+        ([0, "1", 1.0], "question 1 twice"),
         ([0, None], "entry 1"),
     ],
 )

@@ -182,7 +182,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_to_continue_from(data, whole, tm
 def test_a_checkpoint_that_cannot_fit_is_not_begun(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=2_000_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(UserError, match=r"latest/1: No space left on device \(8,000,000 bytes needed"):
+    with pytest.raises(UserError, match=r"latest/1: No space left on device \(9,000,000 bytes needed"):
         Checkpoint(tmp_path, "latest", writable=True).save(1, {"variables": {"x": np.zeros(1_000_000)}})
     assert not toy.contents(tmp_path)
 

@@ -1,5 +1,6 @@
 """Scoring answers against a split's annotations, from memory or from a results file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -41,13 +42,17 @@ def score(results: PathLike, annotations: PathLike, rules: str = "2021") -> dict
 
 def _read_results(file: Path) -> dict[int, str]:
     entries = read_json(file)
+    if not isinstance(entries, list):
+        raise UserError(f"{file} is not a results file: it holds no list.")
     predictions = {}
-    for index, entry in enumerate(entries if isinstance(entries, list) else [None]):
+    for index, entry in enumerate(entries):
         match entry:
-            case {"question_id": int(id_) | str(id_), "answer": str(answer) | int(answer)} if str(id_).isdecimal():
-                if int(id_) in predictions:
-                    raise UserError(f"{file} answers question {id_} twice.")
-                predictions[int(id_)] = str(answer)
+            # Tables tend to export an id as "42" or 42.0.
+            case {"question_id": id_, "answer": str(answer) | int(answer)} if re.fullmatch(r"\d+(\.0)?", str(id_)):
+                question_id = int(str(id_).removesuffix(".0"))
+                if question_id in predictions:
+                    raise UserError(f"{file} answers question {question_id} twice.")
+                predictions[question_id] = str(answer)
             case _:
-                raise UserError(f'{file}, entry {index}: expected a list of {{"question_id": 1, "answer": "yes"}}.')
+                raise UserError(f"{file}, entry {index}: expected a question_id and an answer, not {entry!r:.80}.")
     return predictions

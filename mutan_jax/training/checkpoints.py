@@ -12,7 +12,7 @@ from mutan_jax import devices
 from mutan_jax.errors import UserError
 from mutan_jax.files import writing
 
-_ROOM_FOR_METADATA = 2**20
+_ROOM_FOR_METADATA = 1_000_000
 
 
 class Checkpoint:
@@ -48,8 +48,8 @@ class Checkpoint:
     def save(self, step: int, trees: dict[str, PyTree], score: float | None = None) -> None:
         target = self.folder / str(step)
         # Orbax would fail too, but late, and from threads that each print a traceback.
-        size, free = sum(leaf.nbytes for leaf in jax.tree.leaves(trees)), shutil.disk_usage(self.folder).free
-        if free < size + _ROOM_FOR_METADATA:
+        size = _ROOM_FOR_METADATA + sum(leaf.nbytes for leaf in jax.tree.leaves(trees))
+        if size > (free := shutil.disk_usage(self.folder).free):
             raise UserError(f"Cannot write {target}: No space left on device ({size:,} bytes needed, {free:,} free)")
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         with writing(target, ValueError):  # TensorStore reports a failure to write as a ValueError.

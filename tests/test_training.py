@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,23 @@ SHORT = {"steps": 12, "log_every": 2, "checkpoint_every": 3, "evaluate_every": 4
 def train(data, folder, **overrides):
     mutan_jax.train("tiny_vqa", data, folder, SHORT | overrides)
     return folder
+
+
+def train_in_a_process(data, folder, **environment):
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "mutan_jax",
+        "train",
+        "--config=tiny_vqa",
+        "--data",
+        data,
+        "--workdir",
+        folder,
+    ]
+    overrides = [f"--config.{key}={value}" for key, value in SHORT.items()]
+    return subprocess.run(command + overrides, env=os.environ | environment, capture_output=True, text=True)
 
 
 def curve(folder, name="loss"):
@@ -170,11 +188,12 @@ def test_weights_that_overflow_after_a_finite_loss_are_never_saved(data, tmp_pat
         train(data, tmp_path, checkpoint_every=1, **overflowing)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From TensorStore's other writes.
-def test_a_full_disk_leaves_the_last_checkpoint_to_continue_from(data, whole, tmp_path):
+def test_a_write_that_fails_leaves_the_last_checkpoint_to_continue_from(data, whole, tmp_path):
     train(data, tmp_path, steps=4)
-    with toy.disk_full_at(4000), pytest.raises(UserError, match=r"Cannot write .*checkpoints/latest/6.*File too large"):
-        train(data, tmp_path)
+    with toy.disk_full_at(4000):
+        finished = train_in_a_process(data, tmp_path)
+    assert finished.returncode == 2
+    assert re.search(r"mutan: Cannot write .*checkpoints/latest/6.*File too large", finished.stderr)
     assert latest(tmp_path)[0] == 4
     np.testing.assert_equal(latest(train(data, tmp_path)), latest(whole))
 
@@ -197,19 +216,7 @@ def test_tensorboard_has_the_curves_as_scalars(whole):
 
 def test_three_devices_continue_the_run_of_one_with_a_batch_that_does_not_divide(data, whole, tmp_path):
     train(data, tmp_path, steps=4)
-    overrides = [f"--config.{key}={value}" for key, value in SHORT.items()]
-    command = [
-        sys.executable,
-        "-m",
-        "mutan_jax",
-        "train",
-        "--config=tiny_vqa",
-        f"--data={data}",
-        f"--workdir={tmp_path}",
-    ]
-    subprocess.run(
-        command + overrides, check=True, env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
-    )
+    train_in_a_process(data, tmp_path, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3").check_returncode()
     for name in ("loss", "val_accuracy"):
         np.testing.assert_allclose(curve(tmp_path, name), curve(whole, name), rtol=1e-5)
 

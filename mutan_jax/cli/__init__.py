@@ -14,9 +14,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
-    logging.getLogger("absl").setLevel(
-        logging.CRITICAL
-    )  # Orbax logs each failure, with tracebacks, and then raises it.
+    for name in ("absl", "asyncio"):  # Through these, Orbax logs a traceback for each array of a save that fails.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         command(**options)
     except (UserError, OSError) as error:

@@ -1,5 +1,6 @@
 """The training loop: steps, logs, validation, early stopping and checkpoints."""
 
+import collections
 import functools
 import logging
 import math
@@ -77,26 +78,22 @@ class Loop:
         step_function = functools.partial(train_step, loss=self._task.loss, axis_name=devices.BATCH_AXIS)
         compiled = devices.data_parallel(step_function, out=devices.replicated(), donate=True)
         intervals = config.log_every, config.checkpoint_every, self._evaluate_every
-        history: list[dict[str, Array]] = []
-        began = time.perf_counter()
+        in_flight: collections.deque[tuple[int, dict[str, Array]]] = collections.deque()
+        history, began = [], time.perf_counter()
         for step, batch in enumerate(feed(self._padded_batch, start, self._end), start + 1):
             state, means = compiled(state, jax.device_put(batch, devices.by_row()))
-            history.append(means)
+            in_flight.append((step, means))
             pauses = any(self._is_due(step, interval) for interval in intervals)
-            for back in reversed(range(0 if pauses else _STEPS_IN_FLIGHT, min(_STEPS_IN_FLIGHT + 1, len(history)))):
-                self._require(
-                    math.isfinite(history[-1 - back]["loss"]), f"The loss is not finite at step {step - back}"
-                )
+            while len(in_flight) > (0 if pauses else _STEPS_IN_FLIGHT):
+                finished, means = jax.device_get(in_flight.popleft())
+                self._require(math.isfinite(means["loss"]), f"The loss is not finite at step {finished}")
+                history.append(means)
                 bar.update()
             if pauses:
                 rate = len(history) * config.batch_size / (time.perf_counter() - began)
-                fetched = jax.device_get(history)
-                values = {name: float(np.mean([each[name] for each in fetched])) for name in means}
-                yield (
-                    step,
-                    state,
-                    values | {"learning_rate": float(self._schedule(step - 1)), "examples_per_second": rate},
-                )
+                values = {name: float(np.mean([each[name] for each in history])) for name in means}
+                values |= {"learning_rate": float(self._schedule(step - 1)), "examples_per_second": rate}
+                yield step, state, values
                 history, began = [], time.perf_counter()
 
     def _starting_state(self, step: int) -> TrainState:

@@ -48,9 +48,7 @@ class _Tape(NamedTuple):
 _Saved = tuple[Weights, Masks, Schedule, _Tape]
 
 
-def packed_gru(
-    weights: Weights, tokens: Int[Array, "b t"], masks: Masks, lanes: int | None = None
-) -> Float[Array, "b h"]:
+def packed_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Float[Array, "b h"]:
     """Equals `plain_gru` in value, and in its gradient with respect to `weights`."""
     # A stable sort moves any padding to the right, where the schedule expects it.
     tokens = jnp.take_along_axis(tokens, jnp.argsort(tokens == 0, axis=1, stable=True), axis=1)
@@ -59,7 +57,7 @@ def packed_gru(
     h = jnp.where(tokens[:, :1] != 0, first, zero)
     if tokens.shape[1] == 1:
         return h
-    return _later_words(weights, h, masks, plan(tokens[:, 1:], lanes or _lanes_for(len(tokens))))
+    return _later_words(weights, h, masks, plan(tokens[:, 1:], _lanes_for(len(tokens))))
 
 
 def plan(tokens: Int[Array, "b t"], lanes: int) -> Schedule:

@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from mutan_jax.data.dataset import SCHEMA
 from mutan_jax.data.formats import daquar, vqa
 from mutan_jax.errors import UserError, first_few
 from mutan_jax.files import PathLike, read_json
@@ -36,8 +35,14 @@ def score(results: PathLike, annotations: PathLike, rules: str = "2021") -> dict
         raise UserError(f"{results} has no answer to question {first_few(missing)} of {annotations}.")
     if extra := sorted(predictions.keys() - set(ids)):
         raise UserError(f"{results} answers question {first_few(extra)}, which {annotations} lacks.")
-    table = pa.Table.from_pylist([question._asdict() for question in questions], SCHEMA)
-    return score_split([predictions[id_] for id_ in ids], table, metric, str(rules))
+    return accuracy(
+        [predictions[id_] for id_ in ids],
+        [question.answers for question in questions],
+        metric,
+        str(rules),
+        answer_types=[question.answer_type for question in questions],
+        question_types=[question.question_type for question in questions],
+    )
 
 
 def _read_results(file: Path) -> dict[int, str]:

@@ -1,1 +1,1 @@
-"""The step, the loop and their files. Nothing here knows a concrete task, and only `loop` needs TensorFlow."""
+"""The step, the loop and their files. None knows a concrete task. Only `loop` and `metric_log` need TensorFlow."""

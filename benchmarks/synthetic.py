@@ -20,28 +20,41 @@ CAPTION_LENGTH_COUNTS = np.fromstring(
     "518 369 213 138 105 80 51 36 19 10 8 9 13",
     sep=" ",
 )
+OPENING_EXPONENTS = (2.2, 2.0, 1.9, 1.4, 1.25)  # Of the Zipf law of the word at each place, and then of all later ones.
 WORDS, ANSWERS, IMAGES, GRID = 13_000, 2_000, 1_000, (14, 14, 2048)
 
 
-def write_dataset(folder: Path, seed: int) -> Dataset:
-    """Training has so many questions that no timed batch shares one with another."""
-    random = np.random.default_rng(seed)
-    names = [f"{index}.jpg" for index in range(IMAGES)]
+def random_questions(random: np.random.Generator, count: int) -> list[str]:
+    """Their openings are shared about as VQA's are: reading each distinct one once is a third of reading them all."""
+    lengths = random.choice(len(LENGTH_COUNTS), count, p=LENGTH_COUNTS / LENGTH_COUNTS.sum())
+    exponents = np.array([*OPENING_EXPONENTS, *OPENING_EXPONENTS[-1:] * len(LENGTH_COUNTS)])[: len(LENGTH_COUNTS)]
+    words = random.zipf(exponents, (count, len(exponents))) % WORDS
+    return [" ".join(f"w{word}" for word in row[:length]) for row, length in zip(words.tolist(), lengths, strict=True)]
 
-    def table(count: int) -> pa.Table:
+
+def write_features(dataset: Dataset, shape: tuple[int, ...]) -> None:
+    random, kinds = np.random.default_rng(0), {"pooled": shape[-1:]} | ({"grid": shape} if len(shape) > 1 else {})
+    writer = StoreWriter(dataset.features_folder, dataset.images(), kinds, {"random": 0})
+    block = {kind: random.standard_normal((100, *each), np.float32).astype(np.float16) for kind, each in kinds.items()}
+    while writer.missing:
+        block["pooled"] = random.standard_normal(block["pooled"].shape, np.float32)
+        writer.append({kind: rows[: len(writer.missing)] for kind, rows in block.items()})
+    writer.finish()
+
+
+def write_dataset(folder: Path, test_questions: int = 20_000) -> Dataset:
+    """Training has so many questions that no timed batch shares one with another. Test has five to an image."""
+    random = np.random.default_rng(0)
+
+    def table(count: int, images: int) -> pa.Table:
         rows = []
-        for index, length in enumerate(random.choice(len(LENGTH_COUNTS), count, p=LENGTH_COUNTS / LENGTH_COUNTS.sum())):
-            text, answer = " ".join(f"w{word}" for word in random.integers(WORDS, size=length)), f"a{index % ANSWERS}"
-            rows.append(Question(index, names[index % IMAGES], text, answer, (answer,) * 10)._asdict())
+        for index, text in enumerate(random_questions(random, count)):
+            answer = f"a{index % ANSWERS}"
+            rows.append(Question(index, f"{index * images // count}.jpg", text, answer, (answer,) * 10)._asdict())
         return pa.Table.from_pylist(rows, SCHEMAS["vqa"])
 
-    tables = {"train": table(50_000), "val": table(16)}
-    dataset = Dataset.write(folder, tables, task="vqa", metric="vqa", photos=str(folder))
-    writer = StoreWriter(dataset.features_folder, names, {"grid": GRID, "pooled": GRID[-1:]}, {"random": seed})
-    while writer.missing:
-        grids = random.standard_normal((100, *GRID), np.float32)
-        writer.append({"grid": grids, "pooled": grids.mean(axis=(1, 2))})
-    writer.finish()
+    tables = {"train": table(50_000, IMAGES), "val": table(16, 16), "test": table(test_questions, test_questions // 5)}
+    write_features(dataset := Dataset.write(folder, tables, task="vqa", metric="vqa", photos=str(folder)), GRID)
     return dataset
 
 
@@ -59,7 +72,5 @@ def write_captions(folder: Path, test_images: int, channels: int) -> Dataset:
     }
     tables = {split: pa.Table.from_pylist(rows[split], SCHEMAS["retrieval"]) for split in rows}
     dataset = Dataset.write(folder, tables, task="retrieval", metric="recall", photos=str(folder))
-    writer = StoreWriter(dataset.features_folder, dataset.images(), {"pooled": (channels,)}, {"random": 0})
-    writer.append({"pooled": random.standard_normal((sum(counts.values()), channels), np.float32)})
-    writer.finish()
+    write_features(dataset, (channels,))
     return dataset

@@ -111,7 +111,7 @@ def main() -> None:
         print(f"{library} {version(library)}: {apart(matrix_rate, library):.0f} GFLOP/s", flush=True)
     print("preset        ours q/s  s/step   peer q/s  s/step   ratio  (by round)")
     with tempfile.TemporaryDirectory() as folder:
-        data = write_dataset(Path(folder), seed=0).folder
+        data = write_dataset(Path(folder)).folder
         for preset in options.presets:
             rounds = [
                 (our_rate(preset, data, options.steps, seed), apart(peer_rate, preset, data, options.steps, seed))

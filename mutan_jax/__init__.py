@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mutan_jax.analysis.cores import spectra as spectra
     from mutan_jax.analysis.cores import truncate as truncate
     from mutan_jax.analysis.equations import explain as explain
+    from mutan_jax.analysis.inspection import inspect as inspect
     from mutan_jax.analysis.ranks import accuracy_by_rank as accuracy_by_rank
     from mutan_jax.analysis.ranks import attention_by_rank as attention_by_rank
     from mutan_jax.analysis.sweeps import sweep as sweep
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from mutan_jax.errors import UserError as UserError
     from mutan_jax.experiment import train as train
     from mutan_jax.features.extract import extract as extract
+    from mutan_jax.features.importing import import_features as import_features
     from mutan_jax.losses import answer_loss as answer_loss
     from mutan_jax.losses import hardest_hinge_loss as hardest_hinge_loss
     from mutan_jax.losses import hinge_loss as hinge_loss
@@ -51,7 +53,9 @@ _MODULE_OF = {
     "extract": "features.extract",
     "hardest_hinge_loss": "losses",
     "hinge_loss": "losses",
+    "import_features": "features.importing",
     "import_run": "authors.import_run",
+    "inspect": "analysis.inspection",
     "load": "run",
     "load_config": "config",
     "make_config": "config",

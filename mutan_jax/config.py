@@ -80,7 +80,7 @@ _MODULES: dict[str, Mapping[str, type]] = {
     "model.fusion": FUSIONS,
 }
 _SET_BY_THE_TASK = {"words", "max_words", "outputs", "v_parts", "dtype", "packed", "name", "parent"}
-_SET_BY_THE_TASK |= {"encoder", "fusion", "normalization"}
+_SET_BY_THE_TASK |= {"encoder", "fusion", "normalization", "padded"}
 
 _CHOICES = {
     "dtype": ("float32", "bfloat16"),

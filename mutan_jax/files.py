@@ -3,8 +3,11 @@
 import contextlib
 import io
 import json
+import logging
 import os
-from collections.abc import Iterable, Iterator
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,10 +17,13 @@ from etils import epath
 
 from mutan_jax.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 PathLike = str | os.PathLike[str]
 AnyPath: TypeAlias = Path | epath.Path  # A `Path` is local; the other is in a bucket.
+Zipped: TypeAlias = zipfile.Path
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
 
 
 def as_path(place: PathLike) -> AnyPath:
@@ -58,32 +64,60 @@ def write_json(path: AnyPath, value: Any, indent: int | None = 1) -> None:
     write_atomically(path, (json.dumps(value, indent=indent) + "\n").encode())
 
 
-def read_json(path: AnyPath) -> Any:
+def read_bytes(path: AnyPath | Zipped) -> bytes:
     try:
-        return json.loads(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+
+
+def read_json(path: AnyPath | Zipped, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_bytes(path), object_hook=object_hook)
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON, or is cut short: {error}") from error
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """Returns a file's text, with any line ends as newlines."""
+    content = read_bytes(path)
+    # Not charset-normalizer, which takes some valid UTF-8, and some English in Windows-1252, for other code pages.
+    encoding = encoding or chardet.detect(content, max_bytes=len(content) + 1)["encoding"]
+    if encoding is None:
+        raise UserError(f"{path} is not a text file.")
+    if not encoding.lower().startswith(("ascii", "utf")):  # A code page can only be guessed.
+        logger.info("Reading %s as %s", path, encoding)
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise UserError(f"{path} is damaged, cut short or not in the encoding {encoding}: {error}") from error
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """Returns the number and the trimmed text of each line that is not blank."""
-    content = path.read_bytes()
-    # Not charset-normalizer, which takes some valid UTF-8, and some English in Windows-1252, for other code pages.
-    encoding = chardet.detect(content, max_bytes=len(content) + 1)["encoding"]
-    if encoding is None:
-        raise UserError(f"{path} is not a text file.")
-    try:
-        lines = enumerate(io.StringIO(content.decode(encoding), newline=None), start=1)
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is damaged or cut short: {error}") from error
+    lines = enumerate(read_text(path).split("\n"), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]
+
+
+def zipped_files(archive: Path) -> list[Zipped]:
+    try:
+        root = zipfile.Path(archive)
+    except zipfile.BadZipFile as error:
+        raise UserError(f"{archive} is no zip file, or is cut short.") from error
+    return [root / member.filename for member in root.root.infolist() if not member.is_dir()]
 
 
 def photos_among(paths: Iterable[Path]) -> list[Path]:
     """Hidden files are no photos, whatever their suffix: macOS puts a `._NAME` beside each file that it copies."""
     return sorted(path for path in paths if path.suffix.lower() in PHOTO_SUFFIXES and not path.name.startswith("."))
+
+
+def photos_under(folder: Path, depth: int = 3) -> list[str]:
+    """Names the photos in a folder, and up to `depth` folders down."""
+    paths = (path for level in range(depth + 1) for path in folder.glob("[!.]*/" * level + "*.*"))
+    return [path.relative_to(folder).as_posix() for path in photos_among(paths)]
 
 
 def read_manifest(path: AnyPath, newest_format: int) -> dict[str, Any]:

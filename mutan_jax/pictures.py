@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw, ImageFont
 
+from mutan_jax.errors import UserError
 from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.files import PathLike, write_atomically
 
@@ -19,6 +20,8 @@ def draw_attention(
     photo: Photo, attention: Float[np.ndarray, "maps rows columns"], caption: str, out: PathLike, label: str = "glimpse"
 ) -> None:
     """Writes a PNG of the photo as the model saw it, and then of each map, dark where it does not look."""
+    if attention.ndim != 3:
+        raise UserError("These regions are no grid, so their attention cannot be drawn.")
     seen = load_photo(photo, _PANEL)
     panels = {"photo": seen} | {
         f"{label} {n}": _spotlight(seen, weights) for n, weights in enumerate(attention, start=1)

@@ -16,9 +16,10 @@ from mutan_jax.tasks.retriever import Retriever
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.step import Variables
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, VOCABULARY = "run.json", "vocabulary.json"
 _VAL_OF_VQA = "the val split of VQA"  # In place of the digest that an imported run lacks.
+_CHECKPOINTS = ("best", "latest", "kept")
 _BLUEPRINTS = {"vqa": Answerer, "retrieval": Retriever}
 
 
@@ -39,6 +40,8 @@ class RunRecord:
             raise UserError(f"{folder} is a {manifest['task']} run, and this needs a {task} run.")
         _require_known_fusions(folder, manifest["config"]["model"])
         features, data = manifest["features"], manifest["data"]
+        if "authors" in features["origin"]:  # As format 2 called the features of an imported run.
+            features["origin"] = {"imported": features["origin"]["authors"]}
         vocabulary = Vocabulary(**read_json(folder / VOCABULARY))
         config = make_config(**manifest["config"])
         blueprint = _BLUEPRINTS[config.task](config, vocabulary, tuple(features["shape"]), features["origin"])
@@ -86,10 +89,14 @@ class RunRecord:
         return {"name": name, "step": step, "trained_on": self._trained_on()}
 
 
+def saved_steps(folder: AnyPath) -> dict[str, list[int]]:
+    return {name: sorted(steps) for name in _CHECKPOINTS if (steps := Checkpoint(folder, name).steps())}
+
+
 def read_weights(folder: AnyPath, blueprint: Blueprint, step: int | None = None) -> tuple[int, Variables]:
     """Returns a step and its variables: by default those that did best on validation, or else the latest."""
     held: set[int] = set()
-    for name in ("best", "latest", "kept"):
+    for name in _CHECKPOINTS:
         checkpoint = Checkpoint(folder, name)
         held.update(steps := checkpoint.steps())
         if steps and step in (None, *steps):

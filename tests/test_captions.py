@@ -56,7 +56,7 @@ def test_utf8_is_not_taken_for_another_encoding_where_its_letters_are_rare(tmp_p
         (TOKENS + "\n3.jpg A cat\n", "line 5: expected NAME.jpg#0"),
         (TABLE + "3.jpg A cat\n", "line 5: expected 2 cells"),
         (TABLE + '3.jpg,"A cat\n4.jpg,A hat\n', "line 5: unexpected end"),
-        ("photo,text\n1.jpg,A cat\n", "line 1: expected a header with image and caption"),
+        ("Foto,text\n1.jpg,A cat\n", "expected a header with image and caption"),
         ("\n", "holds no captions"),
     ],
 )

@@ -1,4 +1,6 @@
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ from flax import traverse_util
 from mutan_jax import load_config
 from mutan_jax.config import presets
 from mutan_jax.fusion.registry import BUILT_IN, FUSIONS
+from tests import toy
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,6 +31,29 @@ def test_the_python_examples_run(page, run, matcher_run, source, tmp_path, monke
         for function in {"get_config", "get_sweep"} & set(names):
             assert names[function]()
     FUSIONS.pop("diagonal", None)
+
+
+@pytest.mark.parametrize("task", ["vqa", "retrieval"])
+def test_four_commands_go_from_photos_and_a_spreadsheet_to_a_model(
+    task, source, backbone, mutan, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(backbone, "microsoft/resnet-50")  # A folder comes before the hub.
+    photos = sorted(shutil.copytree(source / "train2014", tmp_path / "photos").iterdir())
+    shutil.copy(toy.photo(source, 102), "photos/kitchen.jpg")
+    text = "What color is the wall?,{}" if task == "vqa" else "A {} wall"
+    rows = [f"{photo.name},{text.format(toy.color_of(n))}" for n, photo in enumerate(photos)]
+    Path("questions.csv").write_text("\n".join(["image,question,answer" if task == "vqa" else "image,caption", *rows]))
+    first, other = (
+        block.splitlines()
+        for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs/own-data.md").read_text(), re.DOTALL)
+    )
+    commands = first if task == "vqa" else first[:2] + other
+    assert len(commands) == 4
+    for command in commands:
+        sooner = ["--config.steps=100", "--config.batch_size=16"] * ("train" in command)
+        best = mutan(*shlex.split(command)[1:], *sooner).out.partition("\n")[0]
+    assert best.endswith("  red") if task == "vqa" else toy.color_of(int(best[-16:-4])) == "red"
 
 
 def test_every_preset_and_key_is_documented():

@@ -1,11 +1,14 @@
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import mutan_jax
 from mutan_jax import UserError, extract
 from mutan_jax.data import store
+from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.store import FeatureStore
 from mutan_jax.features.photos import load_photo
 from tests import toy
@@ -113,6 +116,7 @@ def test_a_photo_is_scaled_by_its_short_side_and_cropped_to_its_centre():
     [
         ("L", 90, (90, 90, 90)),
         ("I;16", 90 << 8, (90, 90, 90)),
+        ("P", (10, 200, 30), (10, 200, 30)),
         ("CMYK", (0, 255, 255, 0), (255, 0, 0)),
         ("RGBA", (0, 0, 0, 0), (255, 255, 255)),
     ],
@@ -120,6 +124,37 @@ def test_a_photo_is_scaled_by_its_short_side_and_cropped_to_its_centre():
 def test_other_colour_modes_become_what_a_viewer_shows(tmp_path, mode, color, expected):
     Image.new(mode, (9, 7), color).save(tmp_path / "photo.tiff")
     assert (np.asarray(load_photo(tmp_path / "photo.tiff", 4)) == expected).all()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 500)])
+def test_a_tiny_photo_fills_the_square(tmp_path, size):
+    Image.new("RGB", size, "red").save(tmp_path / "tiny one.PNG")
+    assert load_photo(tmp_path / "tiny one.PNG", 32).getcolors() == [(32 * 32, (255, 0, 0))]
+
+
+def test_a_photo_past_the_limit_or_that_is_a_program_is_refused_unread(tmp_path):
+    (tmp_path / "huge.jpg").write_bytes(b"P5 20000 15001 255\n")
+    with pytest.raises(UserError, match=r"huge\.jpg.*limit of 300000000 pixels"):
+        load_photo(tmp_path / "huge.jpg", 32)
+    Image.new("RGB", (4, 4)).save(tmp_path / "program.jpg", "EPS")
+    with pytest.raises(UserError, match=r"program\.jpg: it is damaged, or none of JPEG"):
+        load_photo(tmp_path / "program.jpg", 32)
+
+
+def test_vqa_is_read_from_its_zips(source, data, backbone, tmp_path):
+    for path in source.iterdir():
+        kind = "Questions" if "questions" in path.name else "Annotations" if path.is_file() else ""
+        with zipfile.ZipFile(tmp_path / f"{kind}{path.stem}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            for file in [path, *path.glob("*")]:
+                archive.write(file, file.relative_to(source))
+    dataset = mutan_jax.prepare("vqa", tmp_path, tmp_path / "data")
+    extract(dataset.folder, backbone=backbone, size=toy.SIZE)
+    assert toy.contents(dataset.folder / "features") == toy.contents(data / "features")
+    assert dataset.digests == Dataset(data).digests
+    archive = next(tmp_path.glob("Annotations*"))
+    archive.write_bytes(archive.read_bytes()[:-30])
+    with pytest.raises(UserError, match=rf"{archive.name} is no zip file, or is cut short"):
+        mutan_jax.prepare("vqa", tmp_path, tmp_path / "cut")
 
 
 def test_a_photo_is_turned_upright_by_its_exif_tag(tmp_path):

@@ -43,7 +43,7 @@ def import_run(
         config = config_of(options, state)
         params = params_of(state, config)
         channels = len(params.get("attention", params["fusion"])["v"]["part0"]["kernel"])
-        side, origin = options["coco"].get("size", 448) // 32, {"authors": options["coco"]["arch"]}
+        side, origin = options["coco"].get("size", 448) // 32, {"imported": options["coco"]["arch"]}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UserError(f"Cannot import {checkpoint} with {options_file}: {cause}.") from error

@@ -57,9 +57,29 @@ def _parser() -> argparse.ArgumentParser:
     add("--workdir", metavar="RUN", help="the folder to work in (default: runs/demo or runs/demo_retrieval)")
 
     add = command(commands.prepare)
-    add("format", metavar="FORMAT", help="vqa, daquar, easy_vqa or visual_genome; flickr, coco or karpathy")
-    add("source", metavar="SOURCE", help="the folder as downloaded and unzipped, or a Flickr or Karpathy file")
+    add(
+        "format", metavar="FORMAT", help="vqa, daquar, easy_vqa, visual_genome; flickr, coco or karpathy; table or tfds"
+    )
+    add("source", metavar="SOURCE", help="the folder as downloaded, a table or other file of text, or a name in TFDS")
     add("--out", metavar="DATA", required=True, help="a new folder")
+
+    add(
+        "--column",
+        metavar="ROLE=NAME",
+        action="append",
+        type=_column,
+        help="a table's column for image, question, answer, caption, split or id",
+    )
+    add("--images", metavar="DIR", help="a table's photos, if they are not in its folder or below it")
+    add("--skip-missing", action="store_true", help="leave out a table's rows whose photo is missing")
+    add("--separator", metavar="TEXT", help="what stands between the answers or captions in one cell")
+    add(
+        "--metric",
+        choices=["exact", "vqa", "set"],
+        help="default: vqa with ten answers to each question, or else exact",
+    )
+    add("--delimiter", metavar="CHARACTER", type=_tab, help="what stands between cells (default: found out)")
+    add("--encoding", help="a table's, such as cp1252 (default: found out)")
 
     add = command(commands.extract)
     add("data", metavar="DATA", help="a prepared data set")
@@ -73,6 +93,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--pooled", action="store_true", help="keep no grids, which only models of regions need")
     add("--relu", choices=["before", "after"], help="where to take the features (default: before the last ReLU)")
     add("--stages", type=int, help="how many of the ResNet's last stages give channels (default: 1)")
+
+    add = command(commands.import_features)
+    add("data", metavar="DATA", help="a prepared data set")
+    add("files", metavar="FILE", nargs="+", help="HDF5, .npy, .npz or .tsv, or a folder of them, such as SCAN's")
+    add("--names", metavar="FILE", help="line i names the image of row i (default: the .txt beside the file)")
+    add("--origin", metavar="NAME", help="of the backbone and preprocessing, for runs to check (default: a digest)")
+    add("--channels", choices=["first", "last"], help="where the shape leaves it open")
+    add("--pooled", action="store_true", help="keep only the mean of each image's regions")
+
+    add = command(commands.inspect)
+    add("folder", metavar="DATA_OR_RUN", help="a data set or a run")
+    add("--data", **_DATA)
+    add("--rows", type=int, metavar="N", help="sample rows from each split (default: 3)")
+    add("--json", **_JSON)
 
     add = command(commands.train, "Change a setting with --config.KEY=VALUE, as in --config.model.fusion.rank=5.")
     add("--config", metavar="PRESET_OR_FILE", required=True, help="a preset, a Python file, or a run for its config")
@@ -191,11 +225,22 @@ def _command(subparsers: Any, function: Callable[..., None], epilog: str | None 
         argument_default=argparse.SUPPRESS,
     )
     parser.set_defaults(command=function)
-    if function.__name__ not in ("demo", "prepare", "extract", "score", "import_run", "equation"):
+    if function.__name__ not in ("demo", "prepare", "extract", "import_features", "score", "import_run", "equation"):
         parser.add_argument("--plugin", metavar="FILE", action="append", help="run this file, to register a fusion")
     if function in (commands.extract, commands.train, commands.evaluate, commands.predict):
         _add_job_options(parser.add_argument_group("on several hosts").add_argument)
     return parser.add_argument
+
+
+def _column(text: str) -> tuple[str, str]:
+    role, equals, name = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected ROLE=NAME, such as image=Foto, not {text!r}")
+    return role, name
+
+
+def _tab(text: str) -> str:
+    return text.replace("\\t", "\t")
 
 
 def _part(text: str) -> tuple[int, int]:

@@ -3,9 +3,11 @@
 import dataclasses
 import json
 import logging
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mutan_jax
+from mutan_jax.cli.printing import print_inspection, print_line, print_scores
 
 logger = logging.getLogger(__name__)
 
@@ -19,14 +21,26 @@ def demo(task: str = "vqa", workdir: str | None = None) -> None:
         print(line)
 
 
-def prepare(**options: Any) -> None:
-    """Turn annotations, as downloaded, into a data set."""
+def prepare(column: Sequence[tuple[str, str]] = (), **options: Any) -> None:
+    """Turn annotations as downloaded, or a table of your own, into a data set."""
+    for role, name in column:
+        options.setdefault("columns", {}).setdefault(role, []).append(name)
     mutan_jax.prepare(**options)
 
 
 def extract(**options: Any) -> None:
     """Compute the ResNet features of a data set's photos."""
     mutan_jax.extract(**options)
+
+
+def import_features(data: str, files: list[str], **options: Any) -> None:
+    """Store a data set's features from HDF5, NumPy or bottom-up TSV files."""
+    mutan_jax.import_features(data, *files, **options)
+
+
+def inspect(as_json: bool = False, **options: Any) -> None:
+    """Describe a data set or a run: counts, lengths, coverage, features and sample rows."""
+    _print(mutan_jax.inspect(**options), as_json, print_inspection)
 
 
 def train(**options: Any) -> None:
@@ -36,7 +50,7 @@ def train(**options: Any) -> None:
 
 def evaluate(runs: list[str], as_json: bool = False, **options: Any) -> None:
     """Print a run's accuracy or recall on a split. Several runs are an ensemble."""
-    _print_report(mutan_jax.evaluate(*runs, **options), as_json)
+    _print(mutan_jax.evaluate(*runs, **options), as_json)
 
 
 def predict(runs: list[str], **options: Any) -> None:
@@ -47,7 +61,7 @@ def predict(runs: list[str], **options: Any) -> None:
 
 def score(as_json: bool = False, **options: Any) -> None:
     """Print the accuracy of a results file."""
-    _print_report(mutan_jax.score(**options), as_json)
+    _print(mutan_jax.score(**options), as_json)
 
 
 def ask(run: str, image: str, question: str, attention: str | None = None, as_json: bool = False) -> None:
@@ -61,7 +75,8 @@ def ask(run: str, image: str, question: str, attention: str | None = None, as_js
     if as_json:
         print(json.dumps({key: value for key, value in vars(reply).items() if key not in ("attention", "logits")}))
     else:
-        print("\n".join(f"{probability:6.1%}  {answer}" for answer, probability in reply.probabilities.items()))
+        for answer, probability in reply.probabilities.items():
+            print_line(f"{probability:6.1%}  {answer}")
 
 
 def search(run: str, as_json: bool = False, **options: Any) -> None:
@@ -72,8 +87,7 @@ def search(run: str, as_json: bool = False, **options: Any) -> None:
         print(json.dumps(dataclasses.asdict(results)))
         return
     for hit in results.hits:
-        line = f"{hit.score:8.3f}  {hit.image}  {hit.caption or ''}"
-        print("".join(letter if letter.isprintable() else " " for letter in line).rstrip())  # No terminal codes.
+        print_line(f"{hit.score:8.3f}  {hit.image}  {hit.caption or ''}")
 
 
 def import_run(**options: Any) -> None:
@@ -86,27 +100,5 @@ def _warn_of(unknown_words: list[str]) -> None:
         logger.warning("The model does not know these words: %s", " ".join(unknown_words))
 
 
-def _print_report(report: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(report))
-    elif "accuracy" in report:
-        _print_accuracy(report)
-    else:
-        _print_recall(f"All {report['images']:,} images and {report['captions']:,} captions", report)
-        if folds := report.get("mean_over_folds_of_1000"):
-            _print_recall(f"Mean over {folds['folds']} folds of 1,000 images", folds)
-
-
-def _print_recall(title: str, report: dict[str, Any]) -> None:
-    print(f"{title}\n{'':20}    R@1    R@5   R@10  median rank")
-    for direction in ("sentence", "image"):
-        r1, r5, r10, median = report[f"{direction}_retrieval"].values()
-        print(f"  {direction + ' retrieval':18} {r1:6.1f} {r5:6.1f} {r10:6.1f} {median:12g}")
-
-
-def _print_accuracy(report: dict[str, Any]) -> None:
-    print(f"{report['accuracy']:6.2f}%  all {report['count']:,} questions")
-    if single := report.get("one_answer"):
-        print(f"{single['accuracy']:6.2f}%  the {single['count']:,} with one answer")
-    for answer_type, accuracy in report.get("per_answer_type", {}).items():
-        print(f"{accuracy:6.2f}%  {answer_type}")
+def _print(report: dict[str, Any], as_json: bool, as_text: Callable[[Any], None] = print_scores) -> None:
+    print(json.dumps(report)) if as_json else as_text(report)

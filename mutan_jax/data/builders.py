@@ -10,9 +10,10 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from mutan_jax.data.dataset import SCHEMAS, TEXT_COLUMN
-from mutan_jax.data.formats import coco, daquar, easy_vqa, flickr, karpathy, visual_genome, vqa
-from mutan_jax.data.formats.source import Source, with_validation
+from mutan_jax.data.formats import coco, daquar, easy_vqa, flickr, karpathy, table, visual_genome, vqa
+from mutan_jax.data.formats.source import Source
 from mutan_jax.data.tensorflow import tfds
+from mutan_jax.errors import UserError
 
 
 class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -25,7 +26,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
     METRIC: ClassVar[str]
     TAKES_A_FILE: ClassVar[bool] = False
 
-    file_name = ""  # The file in manual_dir to read, where a format leaves a choice.
+    source: Source | None = None  # What `read` returns, if that was done beforehand.
 
     @abc.abstractmethod
     def read(self, source: Path) -> Source: ...
@@ -41,17 +42,12 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             description=self.__doc__,
             homepage=self.HOMEPAGE,
             features=tfds.features.FeaturesDict({column.name: types[column.type] for column in SCHEMAS[self.TASK]}),
-            metadata=tfds.core.MetadataDict(),
             disable_shuffling=True,
         )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator[Any]]:
-        source = self.read(Path(dl_manager.manual_dir, self.file_name))
-        self.info.metadata.update(photos=str(source.photos.resolve()), left_out=dict(source.left_out))
-        if source.coco_ids != {}:
-            self.info.metadata.update(coco_ids=source.coco_ids)
-        splits = with_validation(source.splits) if source.validated else source.splits
-        return {split: self._generate_examples(records) for split, records in splits.items()}
+        source = self.source or self.read(Path(dl_manager.manual_dir)).arranged()
+        return {split: self._generate_examples(records) for split, records in source.splits.items()}
 
     def _generate_examples(self, records: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
         unit = f" {TEXT_COLUMN[self.TASK]}s"
@@ -64,7 +60,7 @@ class QuestionBuilder(Builder, skip_registration=True):  # type: ignore[call-arg
     TASK = "vqa"
 
     def _generate_examples(self, records: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
-        for index, example in super()._generate_examples(sorted(records)):
+        for index, example in super()._generate_examples(records):
             yield index, example | {"answers": np.array(example["answers"], dtype=object)}
 
 
@@ -106,7 +102,7 @@ class EasyVqa(QuestionBuilder):
         return easy_vqa.read(source)
 
 
-class VisualGenome(QuestionBuilder):
+class VisualGenomeQa(QuestionBuilder):
     """The questions of Visual Genome (Krishna et al., 2017), with their answers normalised as VQA's are."""
 
     HOMEPAGE = "https://homes.cs.washington.edu/~ranjay/visualgenome"
@@ -126,8 +122,8 @@ class Flickr(CaptionBuilder):
         return flickr.read(source)
 
 
-class Coco(CaptionBuilder):
-    """The captions of COCO (Lin et al., 2014), in its own splits."""
+class MscocoCaptions(CaptionBuilder):
+    """The captions of COCO (Lin et al., 2014), in its own splits. The catalogue has taken the shorter names."""
 
     HOMEPAGE = "https://cocodataset.org"
     BUILDER_CONFIGS: ClassVar = [tfds.core.BuilderConfig(name=year) for year in coco.YEARS]
@@ -144,3 +140,23 @@ class Karpathy(CaptionBuilder):
 
     def read(self, source: Path) -> Source:
         return karpathy.read(source)
+
+
+class _Table(Builder, skip_registration=True):  # type: ignore[call-arg]
+    HOMEPAGE = "https://www.tensorflow.org/datasets"
+
+    def read(self, source: Path) -> Source:
+        found = table.read(source, Path(self.data_dir_root, "photos"), table.Options())
+        if found.task != self.TASK:
+            raise UserError(f"{source} holds {TEXT_COLUMN[found.task]}s. Build {TEXT_COLUMN[found.task]}_table.")
+        return found
+
+
+class QuestionTable(QuestionBuilder, _Table):
+    """A table of images, questions and answers."""
+
+    METRIC = "exact"
+
+
+class CaptionTable(CaptionBuilder, _Table):
+    """A table of images and captions."""

@@ -1,6 +1,7 @@
 """A prepared data set: one memory-mapped table of columns per split."""
 
 import hashlib
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from mutan_jax.errors import UserError, unknown
 from mutan_jax.files import PathLike, read_manifest, write_json, writing
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "dataset.json"
 SPLITS = ("train", "val", "test", "test-dev")
 SCHEMAS = {
@@ -41,7 +42,8 @@ class Dataset:
         self.name: str = manifest.get("name", "")
         self.coco_ids: dict[str, int] | None = manifest.get("coco_ids", {})  # None where they exist but are unknown.
         self.metric: str = manifest["metric"]
-        self.photos = Path(manifest["photos"])
+        self.photos = self.folder / manifest["photos"]  # Absolute, unless they came out of the records.
+        self.left_out: dict[str, list[str]] = manifest.get("left_out", {})
         self.counts: dict[str, int] = {split: about["count"] for split, about in manifest["splits"].items()}
         self.digests: dict[str, str] = {split: about["sha256"] for split, about in manifest["splits"].items()}
 
@@ -84,6 +86,12 @@ class Dataset:
         """Names each photo once, training's first."""
         names = (name for split in self.counts for name in self.split(split)["image"].unique().to_pylist())
         return list(dict.fromkeys(names))
+
+    def shared_images(self) -> dict[str, list[str]]:
+        """Names the images that two splits share. `test-dev` is a part of `test`."""
+        images = {split: set(self.split(split)["image"].unique().to_pylist()) for split in self.counts}
+        pairs = (pair for pair in itertools.combinations(images, 2) if pair != ("test", "test-dev"))
+        return {f"{a} and {b}": sorted(both) for a, b in pairs if (both := images[a] & images[b])}
 
 
 def _table_file(folder: Path, split: str) -> Path:

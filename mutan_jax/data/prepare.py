@@ -1,4 +1,4 @@
-"""From annotations as downloaded to TFDS records, and from those to columns."""
+"""From annotations as downloaded to a data set: TFDS records, and the same as columns."""
 
 import contextlib
 import io
@@ -6,12 +6,13 @@ import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from mutan_jax.data import builders
+from mutan_jax.data import builders, catalogue
 from mutan_jax.data.dataset import MANIFEST, SCHEMAS, TEXT_COLUMN, Dataset
-from mutan_jax.data.formats import coco, vqa
+from mutan_jax.data.formats import coco, table, vqa
 from mutan_jax.data.tensorflow import tf, tfds
 from mutan_jax.errors import UserError, first_few, unknown
 from mutan_jax.files import PathLike, sole_writer, writing
@@ -23,31 +24,37 @@ _BUILDERS: dict[str, tuple[type[builders.Builder], str | None]] = {
     "vqa/v2": (builders.Vqa, "v2"),
     "daquar": (builders.Daquar, None),
     "easy_vqa": (builders.EasyVqa, None),
-    "visual_genome": (builders.VisualGenome, None),
+    "visual_genome": (builders.VisualGenomeQa, None),
     "flickr": (builders.Flickr, None),
-    "coco/2014": (builders.Coco, "2014"),
-    "coco/2017": (builders.Coco, "2017"),
+    "coco/2014": (builders.MscocoCaptions, "2014"),
+    "coco/2017": (builders.MscocoCaptions, "2017"),
     "karpathy": (builders.Karpathy, None),
 }
+_TABLES = {"table": table.read, "tfds": catalogue.read}
 _FIND_VERSION = {"vqa": vqa.find_version, "coco": coco.find_version}
 _DRAFT = ".partial"
 
 
-def prepare(format: str, source: PathLike, out: PathLike) -> Dataset:
+def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dataset:
     """Reads `source` and writes a data set to `out`. Repeating the call is harmless.
 
     Args:
         format: `vqa` (or `vqa/v1`, `vqa/v2`), `daquar`, `easy_vqa` or `visual_genome` for questions; `flickr`, `coco`
-            (or `coco/2014`, `coco/2017`) or `karpathy` for captions.
-        source: the folder as downloaded and unzipped; for `flickr` and `karpathy`, or the file of captions in it.
+            (or `coco/2014`, `coco/2017`) or `karpathy` for captions; `table` or `tfds` for either.
+        source: the folder as downloaded. For `flickr`, `karpathy` and `table` it may be a file; for `tfds`, a name.
         out: a new or empty folder.
+        options: for `table` and `tfds`, those of `formats.table.Options`, such as `columns={"image": "Foto"}`.
     """
     source, out = Path(source), Path(out)
     if format in _FIND_VERSION:
         format = f"{format}/{_FIND_VERSION[format](source)}"
-    if format not in _BUILDERS:
-        raise unknown("format", format, [*_FIND_VERSION, *_BUILDERS])
-    if not source.is_dir() and not (source.is_file() and _BUILDERS[format][0].TAKES_A_FILE):
+    if format not in _BUILDERS | _TABLES:
+        raise unknown("format", format, [*_FIND_VERSION, *_BUILDERS, *_TABLES])
+    if options and format not in _TABLES:
+        raise UserError(f"The option {next(iter(options))} is for the formats table and tfds, not for {format}.")
+    if format != "tfds" and not source.exists():
+        raise UserError(f"{source} does not exist.")
+    if format in _BUILDERS and not source.is_dir() and not (source.is_file() and _BUILDERS[format][0].TAKES_A_FILE):
         raise UserError(f"{source} is not a folder. Give the folder that holds the data set's files.")
     draft = out / _DRAFT
     is_ours = (out / MANIFEST).exists() or draft.exists()
@@ -57,7 +64,7 @@ def prepare(format: str, source: PathLike, out: PathLike) -> Dataset:
     with sole_writer(out), writing(out, tf.errors.OpError):
         shutil.rmtree(draft, ignore_errors=True)
         try:
-            fresh, left_out = _build(format, source, draft)
+            fresh = _build(format, source, draft.resolve(), table.Options(**options))
             texts = f"{TEXT_COLUMN[fresh.task]}s"
             if (out / MANIFEST).exists() and Dataset(out).digests != fresh.digests:
                 raise UserError(f"{out} already holds other {texts} than {source}. Give a new folder.")
@@ -69,25 +76,48 @@ def prepare(format: str, source: PathLike, out: PathLike) -> Dataset:
             (draft / MANIFEST).replace(out / MANIFEST)  # Last, as it is what makes the folder a data set.
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-    for reason, names in left_out.items():
-        logger.warning("Left out %s (%s): %s", reason, f"{len(names):,}", first_few(names))
-    if left_out:
-        logger.warning("%s names them all.", out / MANIFEST)
-    logger.info("Prepared %s: %s %s", out, ", ".join(f"{n:,} {split}" for split, n in fresh.counts.items()), texts)
-    return Dataset(out)
+    _summarise(dataset := Dataset(out))
+    return dataset
 
 
-def _build(format: str, source: Path, folder: Path) -> tuple[Dataset, dict[str, list[str]]]:
-    builder_class, version = _BUILDERS[format]
-    builder = builder_class(data_dir=folder.resolve() / "tfds", config=version)
-    if source.is_file():
-        source, builder.file_name = source.parent, source.name
-    config = tfds.download.DownloadConfig(manual_dir=source.resolve(), try_download_gcs=False)
+def _build(format: str, source: Path, folder: Path, options: table.Options) -> Dataset:
+    if format in _TABLES:
+        found = _TABLES[format](source, folder / "photos", options).arranged()
+        kind = builders.QuestionTable if found.task == "vqa" else builders.CaptionTable
+        builder = kind(data_dir=folder / "tfds")
+    else:
+        builder = _BUILDERS[format][0](data_dir=folder / "tfds", config=_BUILDERS[format][1])
+        found = builder.read(source).arranged()
+    try:
+        tables = {split: _to_table(records, SCHEMAS[builder.TASK]) for split, records in found.splits.items()}
+    except (UnicodeError, OverflowError) as error:
+        raise UserError(f"{source} holds broken text, or an id of over 18 digits: {error}") from error
+    builder.source = found
     with _quiet_tfds():
-        builder.download_and_prepare(download_config=config)
-    tables = {split: _to_table(builder.as_dataset(split), SCHEMAS[builder.TASK]) for split in builder.info.splits}
-    about = {"task": builder.TASK, "name": format, "metric": builder.METRIC, **builder.info.metadata}
-    return Dataset.write(folder, tables, **about), about["left_out"]
+        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    photos = found.photos.resolve()
+    about = {
+        "task": builder.TASK,
+        "name": format,
+        "metric": found.metric or builder.METRIC,
+        "photos": str(photos.relative_to(folder) if photos.is_relative_to(folder) else photos),
+        "left_out": dict(found.left_out),
+        "coco_ids": found.coco_ids,
+    }
+    return Dataset.write(folder, tables, **about)
+
+
+def _summarise(dataset: Dataset) -> None:
+    for reason, names in dataset.left_out.items():
+        logger.warning("Left out %s (%s): %s", reason, f"{len(names):,}", first_few(names))
+    if dataset.left_out:
+        logger.warning("%s names them all.", dataset.folder / MANIFEST)
+    for pair, names in dataset.shared_images().items():
+        logger.warning(
+            "The %s splits share photos (%s), which flatters scores: %s", pair, f"{len(names):,}", first_few(names)
+        )
+    counts = ", ".join(f"{count:,} {split}" for split, count in dataset.counts.items())
+    logger.info("Prepared %s: %s %ss", dataset.folder, counts, TEXT_COLUMN[dataset.task])
 
 
 @contextlib.contextmanager
@@ -103,11 +133,5 @@ def _quiet_tfds() -> Iterator[None]:
         tfds.enable_progress_bar()
 
 
-def _to_table(records: tf.data.Dataset, schema: pa.Schema) -> pa.Table:
-    def to_arrow(column: tf.Tensor | tf.RaggedTensor) -> pa.Array:
-        if isinstance(column, tf.RaggedTensor):
-            return pa.ListArray.from_arrays(column.row_splits.numpy(), pa.array(column.values.numpy(), pa.string()))
-        return pa.array(column.numpy())
-
-    parts = [pa.table({name: to_arrow(batch[name]) for name in schema.names}) for batch in records.ragged_batch(8192)]
-    return pa.concat_tables(part.cast(schema) for part in parts).combine_chunks()
+def _to_table(records: list[Any], schema: pa.Schema) -> pa.Table:
+    return pa.table([[record[index] for record in records] for index in range(len(schema))], schema=schema)

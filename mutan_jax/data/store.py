@@ -16,7 +16,7 @@ from mutan_jax import hosts
 from mutan_jax.errors import UserError
 from mutan_jax.files import read_manifest, write_json, writing
 
-FORMAT = 1
+FORMAT = 2
 DTYPE = np.dtype("<f2")
 SHARD_ROWS = 2048  # 1.6 GB of the paper's grids, and a hundred open files for all of VQA.
 _MANIFEST, _PENDING = "store.json", "pending.json"  # One file: renaming it is what completes a store.
@@ -28,11 +28,12 @@ class FeatureStore:
     def __init__(self, folder: Path, kind: str) -> None:
         if not (folder / _MANIFEST).is_file():
             state = "is incomplete" if (folder / _PENDING).is_file() else "holds no features"
-            raise UserError(f"{folder} {state}. Run `mutan extract {folder.parent}`.")
+            raise UserError(f"{folder} {state}. Run `mutan extract {folder.parent}`, or `mutan import-features`.")
         manifest = read_manifest(folder / _MANIFEST, FORMAT)
         if kind not in manifest["shapes"]:
             raise UserError(
-                f"{folder} holds no {kind} features, which this model needs. Delete it, and extract without --pooled."
+                f"{folder} holds no {kind} features, which this model needs. Delete it, and extract without --pooled, "
+                "or choose a model without attention."
             )
         self.folder, self.written_at = folder, (folder / _MANIFEST).stat().st_mtime_ns
         self.origin: dict[str, Any] = manifest["origin"]
@@ -118,9 +119,22 @@ class StoreWriter:
         write_json(self._folder / _PENDING, manifest)
 
 
+def store_summary(folder: Path) -> dict[str, Any] | None:
+    """Says what a store holds, or will once it is complete."""
+    if (file := _manifest_file(folder)) is None:
+        return None
+    manifest = read_manifest(file, FORMAT)
+    about = {key: manifest[key] for key in ("origin", "shapes")}
+    return about | {"images": len(manifest["images"]), "complete": file.name == _MANIFEST}
+
+
+def _manifest_file(folder: Path) -> Path | None:
+    return next((folder / name for name in (_MANIFEST, _PENDING) if (folder / name).is_file()), None)
+
+
 def _earlier_manifest(folder: Path, new: Mapping[str, Any]) -> dict[str, Any] | None:
     """Refuses a store of other features, unless its writer failed before the first row."""
-    file = next((folder / name for name in (_MANIFEST, _PENDING) if (folder / name).is_file()), None)
+    file = _manifest_file(folder)
     if file is None or (file.name == _PENDING and not any(folder.glob("*.npy"))):
         return None
     earlier = read_manifest(file, FORMAT)
@@ -137,12 +151,18 @@ def to_half(features: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """Rounds rows of features as the store does, and refuses those that do not survive it."""
     with np.errstate(over="ignore"):
         half = np.ascontiguousarray(features, DTYPE)
-    finite = np.isfinite(half).reshape(len(half), -1).all(axis=1)
+    # By the bits, as NumPy does arithmetic on halves one at a time.
+    finite = ((half.view(np.uint16) & 0x7FFF) < 0x7C00).reshape(len(half), -1).all(axis=1)
     if not finite.all():
         raise UserError(
-            f"The features of {names[int(finite.argmin())]} hold NaN, or values too large for half precision."
+            f"The features of {names[int(finite.argmin())]} hold NaN, or values too large for half precision (65,504)."
         )
     return half
+
+
+def is_list_of_regions(shape: Sequence[int]) -> bool:
+    """Unlike a grid, a list may be shorter than the store's rows, and is then padded with zeros."""
+    return len(shape) == 2
 
 
 def same_origin(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
@@ -178,7 +198,9 @@ class _Shard:
         try:
             array = np.load(self.file, mmap_mode="r")
         except (OSError, ValueError, EOFError) as error:
-            raise UserError(f"{self.file} is missing, cut short or damaged. `mutan extract` mends it.") from error
+            raise UserError(
+                f"{self.file} is missing, cut short or damaged. The command that wrote it mends it."
+            ) from error
         if (array.shape, array.dtype) != (self.shape, DTYPE):
             raise UserError(f"{self.file} holds {array.dtype} of shape {array.shape}, not float16 of {self.shape}.")
         return np.asarray(array)

@@ -1,6 +1,8 @@
 """Words and their ids."""
 
 import collections
+import itertools
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -10,9 +12,19 @@ from jaxtyping import Int
 from mutan_jax.errors import UserError
 
 UNKNOWN_WORD = "UNK"  # No real word collides with it: they are all lower-case.
+MAX_CHARACTERS = 10_000
 
 # The authors' table, and the curly forms of its quotes that editors and phones put in.
 _PUNCTUATION = str.maketrans("-/", "  ", "?!'\"$:@(),.;\u2018\u2019\u201c\u201d")
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff"  # Thai, Lao, Burmese, Khmer, kana, Han.
+_OTHER_MARKS = "\xa1\xab\xbb\xbf\u060c\u061b\u061f\u0964\u2013\u2014\u201e\u3001\u3002\u300c-\u300f"
+_PIECE = re.compile(f"[{_UNSPACED}]|[^{_UNSPACED}{_OTHER_MARKS}]+")
+
+
+def require_short(text: str, what: str = "a cell") -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise UserError(f"{what} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}.")
+    return text
 
 
 def tokenize(text: str) -> list[str]:
@@ -24,6 +36,15 @@ def tokenize(text: str) -> list[str]:
     return unicodedata.normalize("NFKC", text).lower().translate(_PUNCTUATION).split()
 
 
+def pieces(word: str) -> list[str]:
+    """Takes off the punctuation of other languages, and cuts a script without spaces into its characters.
+
+    >>> pieces("¿qué"), pieces("红色t恤。")
+    (['qué'], ['红', '色', 't', '恤'])
+    """
+    return [word] if word.isascii() else _PIECE.findall(word) or [word]
+
+
 def commonest(items: Iterable[str], min_count: int = 1) -> list[str]:
     """Orders distinct items by falling count, and ties alphabetically so that the input's order never matters."""
     counts = collections.Counter(items)
@@ -31,7 +52,7 @@ def commonest(items: Iterable[str], min_count: int = 1) -> list[str]:
 
 
 def common_words(sentences: Iterable[str], min_count: int) -> list[str]:
-    return [UNKNOWN_WORD, *commonest((word for sentence in sentences for word in tokenize(sentence)), min_count)]
+    return [UNKNOWN_WORD, *commonest(itertools.chain.from_iterable(map(Vocabulary([]).words_of, sentences)), min_count)]
 
 
 class Vocabulary:
@@ -41,18 +62,24 @@ class Vocabulary:
         self.words, self.answers = list(words), list(answers)
         self.word_ids = {word: index for index, word in enumerate(words, start=1)}
 
+    def words_of(self, sentence: str) -> list[str]:
+        """A word that the model knows stays whole."""
+        if sentence.isascii():
+            return tokenize(sentence)
+        return [piece for word in tokenize(sentence) for piece in ([word] if word in self.word_ids else pieces(word))]
+
     def encode(self, sentences: Sequence[str], max_words: int) -> Int[np.ndarray, "batch words"]:
         """Returns each sentence's first `max_words` ids, padded to the longest."""
         unknown = self.word_ids[UNKNOWN_WORD]
         tokens = np.zeros((len(sentences), max_words), np.int32)
         for row, sentence in zip(tokens, sentences, strict=True):
-            ids = [self.word_ids.get(word, unknown) for word in tokenize(sentence)[:max_words]]
+            ids = [self.word_ids.get(word, unknown) for word in self.words_of(sentence)[:max_words]]
             row[: len(ids)] = ids
         return np.ascontiguousarray(tokens[:, : tokens.any(axis=0).sum()])
 
     def encode_query(self, sentence: str, max_words: int) -> tuple[Int[np.ndarray, "1 max_words"], list[str]]:
         """Returns a batch of one, always as wide so that it is compiled for once, and the words that are unknown."""
-        words = tokenize(sentence)[:max_words]
+        words = self.words_of(require_short(sentence, "The sentence"))[:max_words]
         if not words:
             raise UserError(f"The sentence {sentence!r} has no words.")
         tokens = np.pad(self.encode([sentence], max_words), [(0, 0), (0, max_words - len(words))])

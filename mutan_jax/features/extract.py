@@ -47,7 +47,8 @@ class Extractor:
         """Returns the extractor that made the features which a store or a run describes."""
         if "backbone" not in origin:
             raise UserError(
-                f"These features did not come from `mutan extract` ({describe(origin)}), so a photo cannot be used."
+                f"These features did not come from `mutan extract` ({describe(origin)}), so a photo cannot be used. "
+                "In Python, give an array of its features."
             )
         backbone = load_backbone(origin["backbone"], origin.get("revision"))
         extractor = cls(backbone, origin["size"], origin["relu"], [kind], origin.get("stages", 1))

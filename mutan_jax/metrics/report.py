@@ -24,7 +24,7 @@ def accuracy(
     Args:
         predictions: one per question.
         answers: for each question, the answers of the people who were asked.
-        metric: `vqa` is the official one, under `rules`. `exact` compares with the only answer, ignoring letter case.
+        metric: `vqa` is the official one, under `rules`. `exact` accepts any of the answers, ignoring letter case.
             `set` compares comma-separated lists as sets, and also reports the questions with `one_answer`.
     """
     scores = question_scores(predictions, answers, metric, rules)
@@ -50,7 +50,9 @@ def question_scores(
     if metric == "vqa":
         return [vqa_score(prediction, given, rules) for prediction, given in pairs]
     if metric == "exact":
-        return [float(prediction.strip().casefold() == given[0].strip().casefold()) for prediction, given in pairs]
+        return [
+            float(prediction.strip().casefold() in (a.strip().casefold() for a in given)) for prediction, given in pairs
+        ]
     if metric == "set":
         return [float(_items(prediction) == _items(given[0])) for prediction, given in pairs]
     raise unknown("metric", metric, METRICS)

@@ -67,8 +67,11 @@ class FusionMatcher(Matcher, kw_only=True):
     def encode_image(self, features: Float[Array, "batch *regions d"], keys: Keys = None) -> Float[Array, "batch ..."]:
         regions, _ = einops.pack([jnp.asarray(features)], "b * d")
         if self.pooling == "features":
-            regions = at_least_float32(regions).mean(axis=1, keepdims=True)
+            regions = self.pooled(regions)[:, None]
         v = self.fusion.project_v(self.normalized(regions), keys)
+        if self.padded:  # A copy of a region that is present changes no maximum.
+            present = regions.any(axis=-1, keepdims=True)
+            v = jnp.where(present, v, jnp.take_along_axis(v, present.argmax(axis=1, keepdims=True), axis=1))
         if self.pooling != "scores":
             v = v.max(axis=1)
         return self._embedding(with_one(v)) if self._folds else v

@@ -1,11 +1,13 @@
 """What all models of retrieval share: each side is encoded once, and only then do the two meet."""
 
+import einops
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from mutan_jax.dropout import Keys
+from mutan_jax.precision import at_least_float32
 
 
 class Matcher(nn.Module, kw_only=True):
@@ -14,10 +16,12 @@ class Matcher(nn.Module, kw_only=True):
     Attributes:
         normalization: applied to the image features.
         dtype: the type to compute in. Parameters and scores stay in float32.
+        padded: take the regions that are all zeros for absent.
     """
 
     normalization: nn.Module | None = None
     dtype: DTypeLike = jnp.float32
+    padded: bool = False
 
     @property
     def factored(self) -> bool:
@@ -43,6 +47,12 @@ class Matcher(nn.Module, kw_only=True):
     ) -> Float[Array, "captions images"]:
         """Scores every caption against every image, without dropout."""
         return self.scores(self.encode_text(tokens), self.encode_image(features)[None])
+
+    def pooled(self, features: Float[Array, "batch *regions d"]) -> Float[Array, "batch d"]:
+        regions, _ = einops.pack([at_least_float32(jnp.asarray(features))], "b * d")
+        return regions.sum(axis=1) / (
+            regions.any(axis=-1).sum(axis=1, keepdims=True).clip(1) if self.padded else regions.shape[1]
+        )
 
     def normalized(self, features: Array) -> Array:
         features = jnp.asarray(features)

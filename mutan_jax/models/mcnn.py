@@ -7,7 +7,6 @@ once per item, and only their sum and the layers above it once per pair.
 import functools
 import math
 
-import einops
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,6 @@ from mutan_jax.dropout import Dropout, Keys
 from mutan_jax.errors import unknown
 from mutan_jax.models.matcher import Matcher
 from mutan_jax.models.mcnn_layers import WINDOW, hidden_layer, pair_scores, pooled_convolution, through
-from mutan_jax.precision import at_least_float32
 
 LEVELS = ("wd", "phs", "phl", "st")  # The image joins the first, second or third convolution, or the MLP.
 
@@ -77,7 +75,7 @@ class Mcnn(Matcher, kw_only=True):
 
     def encode_image(self, features: Float[Array, "batch *regions d"], keys: Keys = None) -> Float[Array, "batch c"]:
         """Returns the image's part of the layer that it joins. Any regions are averaged."""
-        pooled = einops.reduce(at_least_float32(jnp.asarray(features)), "b ... d -> b d", "mean")
+        pooled = self.pooled(features)
         return jax.nn.relu(self.image_projection(self.on_image(self.normalized(pooled), keys))) @ self.image_kernel
 
     def scores(self, text: Array, image: Array, keys: Keys = None) -> Float[Array, "captions images"]:

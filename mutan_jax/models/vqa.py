@@ -38,6 +38,7 @@ class VqaModel(nn.Module):
         attention: maps `(q, regions, keys)` to one score per region and glimpse. None gives the global model.
         normalization: applied to the regions, or in the global model to their mean.
         blind: replace the features by a constant, to measure what the questions give away.
+        padded: without a `mask`, take the regions that are all zeros for absent.
     """
 
     encoder: nn.Module
@@ -46,6 +47,7 @@ class VqaModel(nn.Module):
     normalization: nn.Module | None = None
     blind: bool = False
     dtype: DTypeLike = jnp.float32
+    padded: bool = False
 
     def __call__(
         self,
@@ -57,6 +59,8 @@ class VqaModel(nn.Module):
         """`mask` marks the regions that are present. The global model averages over any regions that it is given."""
         q = self.encoder(tokens, keys)
         regions, _ = einops.pack([jnp.asarray(features)], "b * d")
+        if mask is None and self.padded:
+            mask = regions.any(axis=-1)
         present = None if mask is None else einops.rearrange(mask, "b ... -> b (...)")
         if present is not None:
             regions = jnp.where(present[..., None], regions, 0)

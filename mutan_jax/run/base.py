@@ -58,8 +58,9 @@ class Run(Generic[SomeBlueprint]):
         if not isinstance(image, np.ndarray | jax.Array):
             return to_half(next(self.extractor([image]))[feature_kind(self.config)], [str(image)])
         *grid, channels = shape = self.blueprint.shape
-        if self.record.made_by == "import-run" and image.shape[-1:] == (channels,):
-            return np.asarray(image, np.float32)[None]  # The authors' files do not fix the grid, and do not round.
+        if "imported" in self.blueprint.origin and image.shape[-1:] == (channels,) and image.ndim > bool(grid):
+            to_half(np.asarray(image)[None], ["the array given"])
+            return np.asarray(image, np.float32)[None]  # Other people's features have any regions, and no rounding.
         if image.shape not in (shape, (math.prod(grid), channels)):
             raise UserError(f"The features have the shape {image.shape}, but the model of {self.folder} takes {shape}.")
         return to_half(np.reshape(image, (1, *shape)), ["the array given"])

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from mutan_jax.data.dataset import TEXT_COLUMN
 from mutan_jax.data.joined import Features, JoinedFeatures
-from mutan_jax.data.store import DTYPE, FeatureStore, describe, same_origin
+from mutan_jax.data.store import DTYPE, FeatureStore, describe, is_list_of_regions, same_origin
 from mutan_jax.data.text import Vocabulary
 from mutan_jax.errors import UserError
 from mutan_jax.fusion import FUSIONS
@@ -24,8 +24,11 @@ from mutan_jax.training.step import Variables
 _MOST_ROWS_PER_DEVICE = 512
 
 
-def make_model(config: ConfigDict, words: int, answers: int = 0) -> Any:
-    """Builds a config's `VqaModel` or `Matcher`, for `words` word ids (padding's included) and `answers` classes."""
+def make_model(config: ConfigDict, words: int, answers: int = 0, padded: bool = False) -> Any:
+    """Builds a config's `VqaModel` or `Matcher`, for `words` word ids (padding's included) and `answers` classes.
+
+    With `padded`, regions that are all zeros are absent.
+    """
 
     def module(section: ConfigDict, kinds: Mapping[str, Any], **given: Any) -> Any:
         fields = section.to_dict()
@@ -42,7 +45,7 @@ def make_model(config: ConfigDict, words: int, answers: int = 0) -> Any:
             parts = {"words": words, "max_words": config.text.max_words}
         else:
             parts = {"encoder": encoder, "fusion": module(model.fusion, FUSIONS, outputs=1)}
-        return module(model.matcher, MATCHERS, normalization=normalization, **parts)
+        return module(model.matcher, MATCHERS, normalization=normalization, padded=padded, **parts)
     if answers < 1:
         raise ValueError("A VQA model needs the number of its answers.")
     return VqaModel(
@@ -52,6 +55,7 @@ def make_model(config: ConfigDict, words: int, answers: int = 0) -> Any:
         normalization=normalization,
         blind=config.features.blind,
         dtype=config.dtype,
+        padded=padded,
     )
 
 
@@ -89,7 +93,7 @@ class Blueprint:
         self, config: ConfigDict, vocabulary: Vocabulary, shape: tuple[int, ...], origin: dict[str, Any]
     ) -> None:
         self.config, self.vocabulary, self.shape, self.origin = config, vocabulary, shape, origin
-        self.model = make_model(config, len(vocabulary.words) + 1, len(vocabulary.answers))
+        self.model = make_model(config, len(vocabulary.words) + 1, len(vocabulary.answers), is_list_of_regions(shape))
 
     def init(self, key: Key[Array, ""]) -> Variables:
         return self.model.init(key, np.ones((1, 1), np.int32), np.zeros((1, *self.shape), DTYPE))
@@ -108,19 +112,21 @@ class Blueprint:
 
     def feature_rows(self, split: pa.Table, store: FeatureStore) -> np.ndarray:
         """Finds each example's image in a store, which must hold features like those of training."""
-        if store.shape != self.shape:
-            raise UserError(f"{store.folder} holds features of shape {store.shape}, but the model takes {self.shape}.")
         if not same_origin(store.origin, self.origin):
+            label = "imported" in store.origin and self.origin.get("imported")
+            advice = f" If both were made alike, import these anew with --origin {label}." if label else ""
             raise UserError(
                 f"{store.folder} holds features from {describe(store.origin)}, "
-                f"but the model was trained on {describe(self.origin)}."
+                f"but the model was trained on {describe(self.origin)}.{advice}"
             )
+        if store.shape != self.shape and not (self.model.padded and store.shape[1:] == self.shape[1:]):
+            raise UserError(f"{store.folder} holds features of shape {store.shape}, but the model takes {self.shape}.")
         text = TEXT_COLUMN[self.config.task]
         rows = pc.index_in(split["image"], pa.array(store.images, pa.string()))
         if rows.null_count:
             first = split.filter(rows.is_null()).slice(0, 1).to_pylist()[0]
             raise UserError(
                 f"{store.folder} has no features for {first['image']}, the image of {text} {first[f'{text}_id']} "
-                f"({rows.null_count:,} {text}s lack theirs). Delete that folder, and run `mutan extract` again."
+                f"({rows.null_count:,} {text}s lack theirs). Delete that folder, and extract or import them again."
             )
         return rows.to_numpy()

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-import einops
 import jax
 import numpy as np
 from flax import traverse_util
@@ -14,6 +13,7 @@ from mutan_jax.data import learnt_vectors
 from mutan_jax.data.joined import Features
 from mutan_jax.data.published_vectors import read_vectors
 from mutan_jax.data.skip_thoughts import SkipThoughts
+from mutan_jax.data.store import is_list_of_regions
 from mutan_jax.data.text import UNKNOWN_WORD, common_words
 from mutan_jax.errors import UserError
 from mutan_jax.models import Normalization
@@ -50,9 +50,10 @@ def starting_variables(
         return transferred(earlier, blueprint, variables)
     if config.features.standardize:
         images = np.unique(train.feature_rows)
-        vectors = len(images) * np.prod(train.store.shape[:-1], dtype=int)
-        sample = images[:: max(1, vectors // _VECTORS_FOR_STATISTICS)]
-        variables["constants"]["normalization"] = Normalization(config.features.sqrt).fit(_batches(train.store, sample))
+        count = len(images) * np.prod(train.store.shape[:-1], dtype=int)
+        sample = images[:: max(1, count // _VECTORS_FOR_STATISTICS)]
+        vectors = (np.concatenate(list(map(_present, batch))) for batch in _batches(train.store, sample))
+        variables["constants"]["normalization"] = Normalization(config.features.sqrt).fit(vectors)
     if config.text.skip_thoughts:
         variables["params"]["encoder"] = SkipThoughts(config.text.skip_thoughts).encoder(blueprint.vocabulary.words)
     if config.text.vectors != "random":
@@ -86,10 +87,20 @@ def _learnt(source: str, train: Inputs, sqrt: bool, size: int) -> np.ndarray:
     if source == "cooccurrence":
         return learnt_vectors.from_cooccurrence(train.tokens, owners, size)
     pooled = [
-        einops.reduce(batch.astype(np.float32), "b ... d -> b d", "mean") for batch in _batches(train.store, images)
+        np.stack([_present(image).mean(axis=0, dtype=np.float32) for image in batch])
+        for batch in _batches(train.store, images)
     ]
     features = np.asarray(Normalization(sqrt).apply({}, np.concatenate(pooled)))
     return learnt_vectors.from_cca(train.tokens, owners, features, size)
+
+
+def _present(image: np.ndarray) -> np.ndarray:
+    """Returns one image's vectors, without any padding."""
+    return (
+        image[image.any(axis=1)]
+        if is_list_of_regions(image.shape) and image.any()
+        else image.reshape(-1, image.shape[-1])
+    )
 
 
 def _batches(store: Features, rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mutan_jax.data.formats.source import Source, in_hash_order
-from mutan_jax.data.text import tokenize
+from mutan_jax.data.formats.source import Source, own_splits
+from mutan_jax.data.text import require_short, tokenize
 from mutan_jax.errors import UserError
 from mutan_jax.files import photos_among
-
-_OWN_SPLIT_SIZE = 1000  # That of the published val and test splits.
 
 
 class Caption(NamedTuple):
@@ -31,6 +29,7 @@ def assemble(captions: Iterable[Caption], lists: Mapping[str, Sequence[str]], fo
     by_image: dict[str, list[Caption]] = collections.defaultdict(list)
     wordless: list[Caption] = []
     for caption in dict.fromkeys(captions):
+        require_short(caption.caption, f"Caption {caption.caption_id} of {caption.image} in {folder}")
         (by_image[caption.image] if tokenize(caption.caption) else wordless).append(caption)
     if not by_image:
         raise UserError(f"There are no captions in {folder}.")
@@ -43,7 +42,7 @@ def assemble(captions: Iterable[Caption], lists: Mapping[str, Sequence[str]], fo
 
     split_of: dict[str, str] = {}
     repeated = []
-    lists = lists or _own_lists(usable)
+    lists = lists or own_splits(usable)
     for split in ("test", "val", "train"):  # An image stays where it is tested, so that it is never trained on too.
         repeated += [name for name in lists.get(split, ()) if split_of.setdefault(name, split) != split]
     splits = {split: [c for name in usable if split_of.get(name) == split for c in by_image[name]] for split in lists}
@@ -57,13 +56,6 @@ def assemble(captions: Iterable[Caption], lists: Mapping[str, Sequence[str]], fo
         "captions without words": {f"{caption.image}#{caption.caption_id}" for caption in wordless},
     }
     return Source(splits, photos, {reason: sorted(names) for reason, names in left_out.items() if names})
-
-
-def _own_lists(images: Sequence[str]) -> dict[str, list[str]]:
-    if len(images) < 3:
-        raise UserError(f"{len(images)} images are too few to split into train, val and test.")
-    order, size = in_hash_order(images), max(1, min(_OWN_SPLIT_SIZE, len(images) // 8))
-    return {"train": order[2 * size :], "val": order[size : 2 * size], "test": order[:size]}
 
 
 def _photo_folder(root: Path, images: Sequence[str]) -> Path:

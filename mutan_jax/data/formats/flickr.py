@@ -1,15 +1,17 @@
 """Flickr8k and Flickr30k: the authors' token files or Kaggle's tables, with any split lists beside them."""
 
-import csv
+import collections
 import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from mutan_jax.data.formats.captions import Caption, assemble
+from mutan_jax.data.formats.columns import ColumnFinder
+from mutan_jax.data.formats.rows import delimited_rows
 from mutan_jax.data.formats.source import Source, find_file
 from mutan_jax.errors import UserError
-from mutan_jax.files import read_lines
+from mutan_jax.files import read_lines, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -20,10 +22,6 @@ _LISTS = {
     "test": ("Flickr_8k.testImages.txt", "test.txt"),
 }
 _TOKEN_LINE = re.compile(r"(?P<image>[^\t#]+)#(?P<number>\d{1,9})(?:\s+(?P<text>.*))?")
-_MISSING_BAR = re.compile(r"^([^|]+\.jpg\| \d+) (?=[^|]*$)")  # As in one row of Kaggle's Flickr30k.
-_COLUMNS = {"image": "image", "image_name": "image", "caption": "text", "comment": "text"}
-
-_Lines = list[tuple[int, str]]
 
 
 def read(source: Path) -> Source:
@@ -45,44 +43,30 @@ def read(source: Path) -> Source:
 
 def read_captions(file: Path) -> list[Caption]:
     lines = read_lines(file)
-    if not lines:
+    are_tokens = lines and _TOKEN_LINE.fullmatch(lines[0][1])
+    if not (captions := list(_tokens(file, lines) if are_tokens else _table(file, read_text(file)))):
         raise UserError(f"{file} holds no captions.")
-    return list(_tokens(file, lines) if _TOKEN_LINE.fullmatch(lines[0][1]) else _table(file, lines))
+    return captions
 
 
-def _tokens(file: Path, lines: _Lines) -> Iterator[Caption]:
+def _tokens(file: Path, lines: list[tuple[int, str]]) -> Iterator[Caption]:
     for number, line in lines:
         if not (match := _TOKEN_LINE.fullmatch(line)):
             raise UserError(f"{file}, line {number}: expected NAME.jpg#0, a tab and a caption, not {line!r:.80}.")
         yield Caption(int(match["number"]), _photo(match["image"]), match["text"] or "")
 
 
-def _table(file: Path, lines: _Lines) -> Iterator[Caption]:
+def _table(file: Path, text: str) -> Iterator[Caption]:
     """Numbers each image's captions from 0, as the token files do."""
-    number, header = lines[0]
-    delimiter = max(",;|\t", key=header.count)
-    rows = csv.reader((_MISSING_BAR.sub(r"\1|", line) + "\n" for _, line in lines), delimiter=delimiter, strict=True)
-    counts: dict[str, int] = {}
-    try:
-        columns = [_COLUMNS.get("_".join(name.lower().split())) for name in next(rows)]
-        if "image" not in columns or "text" not in columns:
-            raise csv.Error(f"expected a header with image and caption, or NAME.jpg#0, not {header!r:.80}")
-        while rows.line_num < len(lines):
-            number, line = lines[rows.line_num]
-            cells = next(rows)
-            if not any(cell.strip() for cell in cells):
-                continue
-            if len(cells) < len(columns) or (len(cells) > len(columns) and columns[-1] != "text"):
-                raise csv.Error(f"expected {len(columns)} cells, not {line!r:.80}")
-            # A caption that comes last may hold the delimiter unquoted.
-            row = dict(
-                zip(columns, [*cells[: len(columns) - 1], delimiter.join(cells[len(columns) - 1 :])], strict=True)
-            )
-            image = _photo(row["image"])
-            counts[image] = counts.get(image, 0) + 1
-            yield Caption(counts[image] - 1, image, row["text"].strip())
-    except csv.Error as error:
-        raise UserError(f"{file}, line {number}: {error}.") from error
+    finder, counts = ColumnFinder({"question": ""}), collections.Counter[str]()
+    for place, header, cells in delimited_rows(file, text, finder.layout):
+        if not finder.layout.is_header(header):
+            raise UserError(f"{file}: expected a header with image and caption, or NAME.jpg#0, not {header!r:.80}.")
+        columns = finder.columns(header, place)
+        image = _photo(cells[columns["image"][0]])
+        for column in columns["caption"]:
+            yield Caption(counts[image], image, cells[column])
+            counts[image] += 1
 
 
 def _photo(name: str) -> str:

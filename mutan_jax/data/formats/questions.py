@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from mutan_jax.data.text import tokenize
+from mutan_jax.data.text import require_short, tokenize
 from mutan_jax.errors import UserError
+from mutan_jax.files import Zipped
 
 
 class Question(NamedTuple):
@@ -17,7 +18,7 @@ class Question(NamedTuple):
     answer_type: str = ""
 
 
-def checked(questions: list[Question], file: Path, has_text: bool = True) -> list[Question]:
+def checked(questions: list[Question], file: Path | Zipped, has_text: bool = True) -> list[Question]:
     """Returns a file's questions, if they are fit to use."""
     if not questions:
         raise UserError(f"{file} holds no questions.")
@@ -25,6 +26,9 @@ def checked(questions: list[Question], file: Path, has_text: bool = True) -> lis
     for question in questions:
         if question.question_id in seen:
             raise UserError(f"{file}: question id {question.question_id} appears twice.")
+        require_short(
+            max(question.question, *question.answers, "", key=len), f"{file}: question {question.question_id}"
+        )
         if has_text and not tokenize(question.question):
             raise UserError(f"{file}: question {question.question_id} has no words.")
         seen.add(question.question_id)

@@ -2,13 +2,15 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mutan_jax.errors import UserError
+from mutan_jax.files import Zipped
 
 HELD_OUT_SHARE = 0.1
+_OWN_SPLIT_SIZE = 1000  # That of the published val and test splits of Flickr.
 
 
 class Source(NamedTuple):
@@ -17,6 +19,16 @@ class Source(NamedTuple):
     left_out: Mapping[str, list[str]] = {}  # Names of images, by the reason.
     coco_ids: Mapping[str, int] | None = {}  # Of photos that are COCO's under another name. None if unknown.
     validated: bool = True  # Whether it needs a `val` split.
+    metric: str | None = None  # Where it depends on the data.
+
+    @property
+    def task(self) -> str:
+        return "vqa" if hasattr(next(iter(self.splits.values()))[0], "question") else "retrieval"
+
+    def arranged(self) -> "Source":
+        """Returns the splits as they are stored: with a `val`, and any questions sorted by id."""
+        splits = with_validation(self.splits) if self.validated else self.splits
+        return self._replace(splits={name: sorted(splits[name]) for name in splits} if self.task == "vqa" else splits)
 
 
 def with_validation(splits: dict[str, list[Any]]) -> dict[str, list[Any]]:
@@ -33,6 +45,13 @@ def with_validation(splits: dict[str, list[Any]]) -> dict[str, list[Any]]:
     }
 
 
+def own_splits(images: Sequence[str]) -> dict[str, list[str]]:
+    if len(images) < 3:
+        raise UserError(f"{len(images)} images are too few to split into train, val and test.")
+    order, size = in_hash_order(images), max(1, min(_OWN_SPLIT_SIZE, len(images) // 8))
+    return {"train": order[2 * size :], "val": order[size : 2 * size], "test": order[:size]}
+
+
 def in_hash_order(names: Iterable[str]) -> list[str]:
     """Shuffles distinct names, in a way that depends on nothing but the names."""
     return sorted(set(names), key=lambda name: hashlib.sha256(name.encode()).digest())
@@ -44,7 +63,7 @@ def find_file(folder: Path, name: str) -> Path | None:
 
 
 @contextlib.contextmanager
-def layout_of(file: Path, kind: str) -> Iterator[None]:
+def layout_of(file: Path | Zipped, kind: str) -> Iterator[None]:
     """Turns a failure to find a field of a JSON file into a message."""
     try:
         yield

@@ -6,7 +6,7 @@ from mutan_jax.data.formats.questions import Question, checked
 from mutan_jax.data.formats.source import Source, find_file, layout_of
 from mutan_jax.data.text import tokenize
 from mutan_jax.errors import UserError
-from mutan_jax.files import photos_among, read_json
+from mutan_jax.files import photos_under, read_json
 from mutan_jax.metrics.vqa import normalize
 
 QUESTIONS, IMAGE_DATA = "question_answers.json", "image_data.json"
@@ -16,8 +16,7 @@ def read(folder: Path) -> Source:
     """All of it is `train`. Answers are normalised as by VQA's scorer, so "Two." is "2" and "A dog." is "dog"."""
     if (file := find_file(folder, QUESTIONS)) is None:
         raise UserError(f"{folder} holds no {QUESTIONS}.")
-    found = photos_among(path for pattern in ("*", "*/*", "*/*/*") for path in folder.glob(pattern))
-    photos = {path.stem: path.relative_to(folder).as_posix() for path in found if path.stat().st_size}
+    photos = {Path(name).stem: name for name in photos_under(folder, 2) if (folder / name).stat().st_size}
     questions, without_photo, without_words, names = [], [], [], {}
     with layout_of(file, "Visual Genome questions"):
         for image in read_json(file):

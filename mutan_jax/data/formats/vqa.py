@@ -1,11 +1,14 @@
 """VQA v1 and v2, open-ended, under the file names that visualqa.org gives them."""
 
+import re
+import sys
 from pathlib import Path
+from typing import Any
 
 from mutan_jax.data.formats.questions import Question, checked
 from mutan_jax.data.formats.source import Source, find_file, layout_of
 from mutan_jax.errors import UserError, first_few
-from mutan_jax.files import read_json
+from mutan_jax.files import Zipped, read_json, zipped_files
 
 _PREFIXES = {"v1": "", "v2": "v2_"}
 _SUBSETS = {"train": "train2014", "val": "val2014", "test": "test2015", "test-dev": "test-dev2015"}
@@ -36,12 +39,14 @@ def read(folder: Path, version: str) -> Source:
         splits[split] = _read_questions(file, photo_set=_SUBSETS[split].replace("-dev", ""))
         if split in ("train", "val"):
             name = f"{_PREFIXES[version]}mscoco_{_SUBSETS[split]}_annotations.json"
-            splits[split] = _join(splits[split], file, find_file(folder, name) or folder / name)
+            splits[split] = _join(splits[split], file, _find(folder, name) or folder / name)
     return Source(splits, photos=folder)
 
 
-def read_annotations(file: Path) -> list[Question]:
+def read_annotations(file: Path | Zipped) -> list[Question]:
     """Returns the answers that a file holds, as questions without text whose `image` is COCO's bare id."""
+    if isinstance(file, Path) and file.suffix.lower() == ".zip":
+        file = next((member for member in zipped_files(file) if member.name.endswith("annotations.json")), file)
     with layout_of(file, "VQA annotations"):
         annotations = [
             Question(
@@ -49,18 +54,23 @@ def read_annotations(file: Path) -> list[Question]:
                 image=str(int(record["image_id"])),
                 question="",
                 answer=str(record["multiple_choice_answer"]),
-                answers=tuple(str(answer["answer"]) for answer in record["answers"]),
+                answers=tuple(each if isinstance(each, str) else each["answer"] for each in record["answers"]),
                 question_type=str(record.get("question_type", "")),
                 answer_type=str(record.get("answer_type", "")),
             )
-            for record in read_json(file)["annotations"]
+            for record in read_json(file, _bare_answer)["annotations"]
         ]
     if unanswered := [a.question_id for a in annotations if not a.answers]:
         raise UserError(f"{file} has an empty list of answers for question {first_few(unanswered)}.")
     return checked(annotations, file, has_text=False)
 
 
-def _read_questions(file: Path, photo_set: str) -> list[Question]:
+def _bare_answer(record: dict[str, Any]) -> Any:
+    """As objects, the four million answers of training would take a gigabyte more."""
+    return sys.intern(str(record["answer"])) if "answer" in record and "answers" not in record else record
+
+
+def _read_questions(file: Path | Zipped, photo_set: str) -> list[Question]:
     with layout_of(file, "VQA questions"):
         questions = [
             Question(int(record["question_id"]), _photo(photo_set, record["image_id"]), record["question"] or "")
@@ -69,7 +79,7 @@ def _read_questions(file: Path, photo_set: str) -> list[Question]:
         return checked(questions, file)
 
 
-def _join(questions: list[Question], questions_file: Path, annotations_file: Path) -> list[Question]:
+def _join(questions: list[Question], questions_file: Path | Zipped, annotations_file: Path | Zipped) -> list[Question]:
     """Pairs by id, as nothing promises that the two files share an order."""
     annotations = {a.question_id: a for a in read_annotations(annotations_file)}
     if missing := [q.question_id for q in questions if q.question_id not in annotations]:
@@ -89,7 +99,14 @@ def _coco_id(photo: str) -> int:
     return int(photo.removesuffix(".jpg").rpartition("_")[2])
 
 
-def _question_files(folder: Path, version: str) -> dict[str, Path]:
+def _question_files(folder: Path, version: str) -> dict[str, Path | Zipped]:
     pattern = _PREFIXES[version] + "OpenEnded_mscoco_{}_questions.json"
-    files = {split: find_file(folder, pattern.format(subset)) for split, subset in _SUBSETS.items()}
+    files = {split: _find(folder, pattern.format(subset)) for split, subset in _SUBSETS.items()}
     return {split: file for split, file in files.items() if file}
+
+
+def _find(folder: Path, name: str) -> Path | Zipped | None:
+    """The zips of photos, which are slow to list, are told from these by their names."""
+    archives = (file for file in sorted(folder.glob("[!.]*.zip")) if re.search("(?i)question|annotation", file.name))
+    members = (member for archive in archives for member in zipped_files(archive) if member.name == name)
+    return find_file(folder, name) or next(members, None)

@@ -1,0 +1,71 @@
+"""The photos of a table: those that its cells name, and those that they hold."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mutan_jax.data.formats.cells import text_of
+from mutan_jax.data.names import Name, as_number, match_names
+from mutan_jax.errors import UserError, first_few
+from mutan_jax.files import photos_under, writing
+
+_SAFE_NAME = re.compile(r"\w[\w .-]{0,100}", re.ASCII)
+
+
+class TablePhotos:
+    """Photos are looked for under `folder`. Those that cells hold are written to `keep_in`, once each."""
+
+    def __init__(self, folder: Path, keep_in: Path) -> None:
+        self._folder, self._keep_in = folder.resolve(), keep_in.resolve()
+        self._first_places: dict[str, str] = {}
+        self._kept: dict[str, str] = {}  # By digest.
+
+    def add(self, cell: Any, place: str) -> str:
+        """Returns the photo's name, for now."""
+        if isinstance(cell, dict):  # As the Hugging Face hub stores an image.
+            cell = self._keep(cell["bytes"], cell.get("path")) if cell.get("bytes") else cell.get("path")
+        elif isinstance(cell, bytes) and b"\0" in cell:
+            cell = self._keep(cell, None)
+        if not (name := text_of(cell).replace("\\", "/")):
+            raise UserError("it names no image.")
+        name = as_number(name) or name
+        self._first_places.setdefault(name, place)
+        return name
+
+    def find(self, skip_missing: bool) -> tuple[Path, Mapping[str, str]]:
+        """Returns the photos' folder, and the path under it for each name whose photo exists.
+
+        Where none is found, they are elsewhere, for `extract --images`, or only their features will be imported.
+        """
+        files = {name: file for name in self._first_places if os.path.isfile(file := self._folder / name)}  # noqa: PTH113
+        if others := [name for name in self._first_places if name not in files]:
+            offered = photos_under(self._folder)
+            found = match_names(others, offered, self._folder, "Give the folder of the right photos with --images.")
+            files |= {name: self._folder / offered[place] for name, place in found.items()}
+        if not files:
+            return self._folder, {name: name for name in self._first_places}
+        if not skip_missing and (missing := [name for name in others if name not in files]):
+            raise UserError(
+                f"{self._first_places[missing[0]]}: {self._folder} has no photo {first_few(missing)}. "
+                "Give their folder with --images, or leave out their rows with --skip-missing."
+            )
+        paths = {name: Path(os.path.normpath(file)) for name, file in files.items()}
+        root = Path(os.path.commonpath({path.parent for path in paths.values()}))
+        return root, {name: path.relative_to(root).as_posix() for name, path in paths.items()}
+
+    def _keep(self, content: bytes, name: str | None) -> str:
+        """A name is never a path here, so it cannot lead out of the folder."""
+        if not isinstance(content, bytes):
+            raise UserError(f"expected the bytes of a photo, not {content!r:.80}.")
+        if (digest := hashlib.sha256(content).hexdigest()) not in self._kept:
+            name = re.split(r"[/\\]", str(name or ""))[-1]
+            if not (_SAFE_NAME.fullmatch(name) and Name.of(name).suffix) or (self._keep_in / name).exists():
+                name = f"{digest[:32]}{'.png' if content[1:4] == b'PNG' else '.jpg'}"
+            with writing(self._keep_in / name):
+                self._keep_in.mkdir(parents=True, exist_ok=True)
+                (self._keep_in / name).write_bytes(content)
+            self._kept[digest] = str(self._keep_in / name)
+        return self._kept[digest]

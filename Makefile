@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test test-full benchmark
 
-demo: $(VENV)/.installed-demo
+demo: $(VENV)/.installed-serve
 	$(BIN)/mutan demo
 
 test: $(VENV)/.installed-dev
@@ -14,7 +14,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-full: test $(VENV)/.installed-benchmark
+test-full: test $(VENV)/.installed-benchmark $(VENV)/.installed-browser
 	XLA_FLAGS= $(BIN)/pytest -m slow
 
 benchmark: $(VENV)/.installed-benchmark

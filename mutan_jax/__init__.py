@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mutan_jax.data.prepare import prepare as prepare
     from mutan_jax.errors import UserError as UserError
     from mutan_jax.experiment import train as train
+    from mutan_jax.exporting import export as export
     from mutan_jax.features.extract import extract as extract
     from mutan_jax.features.importing import import_features as import_features
     from mutan_jax.losses import answer_loss as answer_loss
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from mutan_jax.losses import negatives_mask as negatives_mask
     from mutan_jax.losses import sampled_hinge_loss as sampled_hinge_loss
     from mutan_jax.losses import softmax_loss as softmax_loss
+    from mutan_jax.pages.report import report as report
+    from mutan_jax.pages.serve import serve as serve
     from mutan_jax.pictures import draw_attention as draw_attention
     from mutan_jax.run import evaluate as evaluate
     from mutan_jax.run import load as load
@@ -50,6 +53,7 @@ _MODULE_OF = {
     "draw_attention": "pictures",
     "evaluate": "run",
     "explain": "analysis.equations",
+    "export": "exporting",
     "extract": "features.extract",
     "hardest_hinge_loss": "losses",
     "hinge_loss": "losses",
@@ -63,8 +67,10 @@ _MODULE_OF = {
     "negatives_mask": "losses",
     "predict": "run",
     "prepare": "data.prepare",
+    "report": "pages.report",
     "sampled_hinge_loss": "losses",
     "score": "tasks.scoring",
+    "serve": "pages.serve",
     "softmax_loss": "losses",
     "spectra": "analysis.cores",
     "sweep": "analysis.sweeps",
@@ -72,7 +78,7 @@ _MODULE_OF = {
     "train_step": "training.step",
     "truncate": "analysis.cores",
 }
-__all__ = list(_MODULE_OF)
+__all__ = [name for name in _MODULE_OF if name != "serve"]  # `import *` must work without the extra.
 
 
 def __getattr__(name: str) -> Any:
@@ -82,4 +88,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*globals(), *__all__])
+    return sorted([*globals(), *_MODULE_OF])

@@ -1,12 +1,11 @@
 """The whole path, from annotations to a model in use. A demo works in its run folder, and yields lines to show."""
 
-import importlib.util
+import importlib.resources
 from collections.abc import Iterator
 from pathlib import Path
 
 from mutan_jax.data import scenes
 from mutan_jax.data.prepare import prepare
-from mutan_jax.errors import UserError
 from mutan_jax.experiment import train
 from mutan_jax.features.extract import extract
 from mutan_jax.files import PathLike
@@ -18,11 +17,8 @@ _BACKBONE = "timm/resnet18.a1_in1k"
 
 def vqa(workdir: PathLike) -> Iterator[str]:
     """Answers questions of easy-VQA."""
-    package = importlib.util.find_spec("easy_vqa")
-    if package is None or package.origin is None:
-        raise UserError("The demo's data is not installed. Run `pip install easy-vqa`.")
     workdir = Path(workdir)
-    dataset = prepare("easy_vqa", Path(package.origin).parent, workdir / "data")
+    dataset = prepare("easy_vqa", str(importlib.resources.files("easy_vqa")), workdir / "data")
     extract(dataset.folder, backbone=_BACKBONE, size=128)
     train("easy_vqa", dataset.folder, workdir)
 
@@ -38,6 +34,7 @@ def vqa(workdir: PathLike) -> Iterator[str]:
     draw_attention(photo, reply.attention, f"{question}  {reply.answer}", workdir / "attention.png")
     yield f"Attention for the last of these: {workdir / 'attention.png'}"
     yield f'Ask your own: mutan ask {workdir} {photo} "what color is the shape?"'
+    yield f"Or in a browser: mutan serve {workdir}"
 
 
 def retrieval(workdir: PathLike) -> Iterator[str]:

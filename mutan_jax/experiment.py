@@ -13,14 +13,15 @@ from mutan_jax.data.dataset import TEXT_COLUMN, Dataset
 from mutan_jax.data.store import FeatureStore, describe, same_origin
 from mutan_jax.errors import UserError
 from mutan_jax.files import AnyPath, PathLike, as_path
-from mutan_jax.run_folder import MANIFEST, RunRecord, read_weights
+from mutan_jax.run_folder import MANIFEST, RunRecord, find_run, read_weights
 from mutan_jax.tasks.blueprint import feature_kind
 from mutan_jax.tasks.retrieval import RetrievalTask
 from mutan_jax.tasks.transfer import Earlier, require_fit
 from mutan_jax.tasks.vqa import VqaTask
 from mutan_jax.training.checkpoints import Checkpoint
+from mutan_jax.training.curves import LINES
 from mutan_jax.training.loop import Loop, total_steps
-from mutan_jax.training.metric_log import EVENTS, LINES
+from mutan_jax.training.metric_log import EVENTS
 
 # These leave the weights after any given step as they are, but for rounding; the end is checked on its own.
 _FREE_TO_CHANGE = {"parallel", "accumulation", "log_every", "checkpoint_every", "patience", "steps", "epochs"}
@@ -118,12 +119,12 @@ def _task_for(
 
 
 def _parent(init_from: PathLike, config: ConfigDict, dataset: Dataset) -> tuple[dict[str, Any], Earlier]:
-    record = RunRecord.read(as_path(init_from), config.task)
+    record = RunRecord.read(folder := find_run(init_from), config.task)
     if "val" not in trained_splits(config) and record.has_learnt_val_of(dataset):
         raise UserError(
             f"{init_from} was trained on this val split, which could not judge it. Add --config.splits=train+val."
         )
-    step, variables = read_weights(as_path(init_from), record.blueprint)
+    step, variables = read_weights(folder, record.blueprint)
     return record.as_parent(as_path(init_from), step), Earlier(str(init_from), record.blueprint, variables)
 
 

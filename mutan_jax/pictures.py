@@ -19,22 +19,22 @@ _PANEL, _MARGIN, _LINE, _COLUMNS = 320, 12, 30, 6
 def draw_attention(
     photo: Photo, attention: Float[np.ndarray, "maps rows columns"], caption: str, out: PathLike, label: str = "glimpse"
 ) -> None:
-    """Writes a PNG of the photo as the model saw it, and then of each map, dark where it does not look."""
+    """Writes a PNG of the photo as the model saw it, and then of each map over it."""
     if attention.ndim != 3:
         raise UserError("These regions are no grid, so their attention cannot be drawn.")
     seen = load_photo(photo, _PANEL)
-    panels = {"photo": seen} | {
-        f"{label} {n}": _spotlight(seen, weights) for n, weights in enumerate(attention, start=1)
-    }
+    panels = {"photo": seen} | {f"{label} {n}": heat_map(seen, weights) for n, weights in enumerate(attention, start=1)}
     content = io.BytesIO()
     _side_by_side(list(panels.values()), list(panels), caption).save(content, "PNG")
     write_atomically(Path(out), content.getvalue())
 
 
-def _spotlight(photo: Image.Image, weights: np.ndarray) -> Image.Image:
-    brightness = 0.15 + 0.85 * weights / weights.max()
-    mask = Image.fromarray((255 * brightness).astype(np.uint8)).resize(photo.size, Image.Resampling.BICUBIC)
-    return Image.composite(photo, Image.new("RGB", photo.size), mask)
+def heat_map(photo: Image.Image, weights: Float[np.ndarray, "rows columns"]) -> Image.Image:
+    """Dims a photo where the model does not look, and tints it from red to yellow where it does."""
+    coarse = Image.fromarray((weights / weights.max()).astype(np.float32))
+    heat = np.asarray(coarse.resize(photo.size, Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
+    tint = 255 * (heat * [3, 2, 0] - [0, 1, 0]).clip(0, 1)
+    return Image.fromarray((np.asarray(photo) * (0.4 + 0.2 * heat) + 0.4 * tint).astype(np.uint8))
 
 
 def _side_by_side(panels: Sequence[Image.Image], labels: Sequence[str], caption: str) -> Image.Image:

@@ -1,15 +1,36 @@
 """What a run folder says about itself: enough to rebuild its model with no other file."""
 
+import contextlib
 import dataclasses
+import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+import safetensors.numpy
+from flax import traverse_util
+
+from mutan_jax import devices
 from mutan_jax.config import make_config, trained_splits
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.text import Vocabulary
 from mutan_jax.errors import UserError, first_few
-from mutan_jax.files import AnyPath, read_json, read_manifest, sole_writer, write_json
+from mutan_jax.files import (
+    AnyPath,
+    PathLike,
+    as_path,
+    read_bytes,
+    read_json,
+    read_manifest,
+    sole_writer,
+    write_atomically,
+    write_json,
+)
 from mutan_jax.fusion import FUSIONS
+from mutan_jax.hub import WEIGHTS, model_folder
 from mutan_jax.tasks.answerer import Answerer
 from mutan_jax.tasks.blueprint import Blueprint
 from mutan_jax.tasks.retriever import Retriever
@@ -66,13 +87,15 @@ class RunRecord:
 
     def write_with(self, variables: Variables, step: int, folder: AnyPath) -> None:
         """Makes a finished run, in a new folder, of weights that were not trained there."""
-        with sole_writer(folder):
-            if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
-                raise UserError(f"{folder} holds other files. Give a new or empty folder.")
+        with new_folder(folder):
             checkpoint = Checkpoint(folder, "best", writable=True)
             checkpoint.save(step, {"variables": variables})
             checkpoint.close()
             self.write(folder)
+
+    def derived(self, command: str) -> "RunRecord":
+        """Returns the record of a run that `command` makes of this one. An imported run stays known as such."""
+        return self if self.made_by == "import-run" else dataclasses.replace(self, made_by=command)
 
     def has_learnt_val_of(self, dataset: Dataset) -> bool:
         marks = {dataset.digests.get("val"), _VAL_OF_VQA if dataset.name.startswith("vqa/") else None}
@@ -89,13 +112,56 @@ class RunRecord:
         return {"name": name, "step": step, "trained_on": self._trained_on()}
 
 
+def find_run(place: PathLike) -> AnyPath:
+    """`owner/name` is an export on the Hugging Face hub, unless a folder `owner` is here."""
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", os.fspath(place))
+    if not isinstance(place, str) or not match or Path(match[1]).exists():
+        return as_path(place)
+    return model_folder("run", place, (MANIFEST, VOCABULARY, WEIGHTS))
+
+
+@contextlib.contextmanager
+def new_folder(folder: AnyPath) -> Iterator[None]:
+    with sole_writer(folder):
+        if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise UserError(f"{folder} holds other files. Give a new or empty folder.")
+        yield
+
+
+def write_safetensors(folder: AnyPath, step: int, variables: Variables) -> None:
+    tensors = traverse_util.flatten_dict(dict(variables), sep="/") | {"step": step}
+    write_atomically(
+        folder / WEIGHTS, safetensors.numpy.save({name: np.array(x, order="C") for name, x in tensors.items()})
+    )
+
+
+def _read_safetensors(file: AnyPath, template: Variables) -> tuple[int, Variables]:
+    try:
+        tensors = safetensors.numpy.load(read_bytes(file))
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{file} is damaged or cut short: {error}") from error
+    shapes = {name: x.shape for name, x in traverse_util.flatten_dict(dict(template), sep="/").items()} | {"step": ()}
+    if misfits := [name for name in shapes | tensors if name not in tensors or tensors[name].shape != shapes.get(name)]:
+        raise UserError(f"{file} does not fit the run's config and vocabulary, at {first_few(misfits)}.")
+    return int(tensors.pop("step")), jax.device_put(
+        traverse_util.unflatten_dict(tensors, sep="/"), devices.replicated()
+    )
+
+
 def saved_steps(folder: AnyPath) -> dict[str, list[int]]:
+    if (folder / WEIGHTS).exists():
+        return {"exported": [read_weights(folder, RunRecord.read(folder).blueprint)[0]]}
     return {name: sorted(steps) for name in _CHECKPOINTS if (steps := Checkpoint(folder, name).steps())}
 
 
 def read_weights(folder: AnyPath, blueprint: Blueprint, step: int | None = None) -> tuple[int, Variables]:
     """Returns a step and its variables: by default those that did best on validation, or else the latest."""
     held: set[int] = set()
+    if (folder / WEIGHTS).exists():
+        own_step, variables = _read_safetensors(folder / WEIGHTS, blueprint.template())
+        if step in (None, own_step):
+            return own_step, variables
+        held.add(own_step)
     for name in _CHECKPOINTS:
         checkpoint = Checkpoint(folder, name)
         held.update(steps := checkpoint.steps())

@@ -1,10 +1,8 @@
 """TFDS in both directions. The catalogue's own builders make the records, from small files in place of downloads."""
 
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -99,8 +97,9 @@ def test_tfds_load_builds_our_data_sets_and_opens_prepared_ones(source, prepared
 
 @pytest.mark.slow
 def test_tfds_build_builds_them(flickr, tmp_path):
-    pytest.importorskip("apache_beam", reason="TFDS's program needs it")
-    program = shutil.which("tfds", path=Path(sys.executable).parent)
+    for module in ("apache_beam", "mlcroissant"):
+        pytest.importorskip(module, reason="TFDS's program needs it")
+    program = sys.executable, "-m", "tensorflow_datasets.scripts.cli.main"
     options = "--imports", "mutan_jax.data.builders", "--manual_dir", flickr, "--data_dir", tmp_path
-    subprocess.run([program, "build", "flickr", *options], check=True)
+    subprocess.run([*program, "build", "flickr", *options], check=True)
     assert set(tfds.builder("flickr", data_dir=tmp_path).info.splits) == {"train", "val", "test"}

@@ -32,8 +32,7 @@ def truncate(run: Run, rank: int, out: PathLike, part: str = "fusion") -> None:
     around = {name: params[part][name] for name in ("q", "v", "output_kernel", "output_bias")}
     factors = {"m": m[:-1], "m_bias": m[-1], "n": n[:-1], "n_bias": n[-1]}
     blueprint = type(run.blueprint)(config, run.vocabulary, run.blueprint.shape, run.blueprint.origin)
-    made_by = "analyze truncate" if run.record.made_by == "train" else run.record.made_by
-    record = dataclasses.replace(run.record, blueprint=blueprint, made_by=made_by)
+    record = dataclasses.replace(run.record.derived("analyze truncate"), blueprint=blueprint)
     record.write_with({**run.variables, "params": params | {part: around | factors}}, run.step, as_path(out))
 
 

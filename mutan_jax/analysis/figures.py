@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,13 @@ from matplotlib.figure import Figure
 from mutan_jax.files import PathLike, write_atomically
 
 Row = Mapping[str, Any]
+
+COLORS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#db2777", "#0891b2", "#a16207", "#4b5563")
+_CURVES = {
+    "loss": "Training loss",
+    "val_accuracy": "Validation accuracy, %",
+    "val_recall_sum": "Validation recall, summed",
+}
 
 
 def draw_sweep(rows: Sequence[Row], x_label: str, y_label: str, out: PathLike) -> None:
@@ -58,10 +66,33 @@ def draw_spectra(spectra: np.ndarray, out: PathLike) -> None:
         axes.legend()
 
 
+def curves_svg(curves: Mapping[str, Sequence[Row]]) -> bytes:
+    """Draws the lines of each run's `metrics.jsonl`."""
+    keys = [key for key in _CURVES if any(key in line for lines in curves.values() for line in lines)]
+    with _drawing(content := io.BytesIO(), "svg", 11, 3.6) as figure:
+        for axes, key in zip(figure.subplots(1, max(2, len(keys))), keys, strict=False):
+            for color, (name, lines) in zip(itertools.cycle(COLORS), curves.items()):
+                if points := [(line["step"], line[key]) for line in lines if key in line]:
+                    axes.plot(*zip(*points, strict=True), ".-" if len(points) < 30 else "-", color=color, label=name)
+            axes.set(xlabel="Step", title=_CURVES[key])
+            axes.grid(alpha=0.25)
+            axes.spines[["top", "right"]].set_visible(False)
+        for axes in figure.axes[len(keys) :]:
+            axes.set_axis_off()
+        figure.axes[0].legend(frameon=False)
+    return content.getvalue()
+
+
 @contextlib.contextmanager
 def _figure(out: PathLike, width: float, height: float) -> Iterator[Figure]:
-    with matplotlib.rc_context({"text.parse_math": False}):  # Or a name with two $ would be read as a formula.
-        figure, content = Figure((width, height), layout="constrained"), io.BytesIO()
+    with _drawing(content := io.BytesIO(), "png", width, height) as figure:
         yield figure
-        figure.savefig(content, format="png", dpi=110)
     write_atomically(Path(out), content.getvalue())
+
+
+@contextlib.contextmanager
+def _drawing(content: io.BytesIO, format: str, width: float, height: float) -> Iterator[Figure]:
+    with matplotlib.rc_context({"text.parse_math": False}):  # Or a name with two $ would be read as a formula.
+        figure = Figure((width, height), layout="constrained")
+        yield figure
+        figure.savefig(content, format=format, dpi=110)

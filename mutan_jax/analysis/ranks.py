@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pyarrow as pa
 from jaxtyping import Float
 
 from mutan_jax.data.text import tokenize
@@ -42,8 +43,7 @@ def accuracy_by_rank(
     """
     masks = _masks(run, part)
     dataset, questions, [(answerer, _, inputs)] = Ensemble([run]).open_annotated(data, split)
-    typed = zip(questions["question_type"].to_pylist(), questions["question"].to_pylist(), strict=True)
-    kinds = np.array([kind or _opening(text) for kind, text in typed])
+    kinds = np.array(question_types(questions))
     counts = collections.Counter(kinds.tolist())
     types = [kind.strip().lower() for kind in types] or [EVERY_TYPE, *(kind for kind, _ in counts.most_common(5))]
     if absent := [kind for kind in types if kind not in counts and kind != EVERY_TYPE]:
@@ -79,6 +79,11 @@ def _masks(run: Run, part: str) -> np.ndarray:
     if not (ranks := fusion_of(run, part).ranks):
         raise UserError(f"The {part} of {run.folder} is of the kind {run.config.model[part].kind!r}, with no ranks.")
     return np.vstack([np.ones(ranks), np.eye(ranks)]).astype(np.float32)
+
+
+def question_types(questions: pa.Table) -> list[str]:
+    typed = zip(questions["question_type"].to_pylist(), questions["question"].to_pylist(), strict=True)
+    return [kind or _opening(text) for kind, text in typed]
 
 
 def _opening(question: str) -> str:

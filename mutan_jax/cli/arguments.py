@@ -10,7 +10,7 @@ from mutan_jax.cli import commands, laboratory
 
 _OVERRIDE = "--config."
 _BY_HAND = {"coordinator", "num_processes", "process_id"}
-_RUN: dict[str, Any] = {"metavar": "RUN", "help": "a run folder"}
+_RUN: dict[str, Any] = {"metavar": "RUN", "help": "a run folder, or an export"}
 _DATA: dict[str, Any] = {"metavar": "DATA", "help": "a prepared data set (default: the one of training)"}
 _JSON: dict[str, Any] = {"dest": "as_json", "action": "store_true", "help": "print JSON"}
 
@@ -146,10 +146,26 @@ def _parser() -> argparse.ArgumentParser:
     add("run", **_RUN)
     add("--text", help="a sentence, to find photos")
     add("--image", metavar="FILE", help="a photo, to find a data set's captions or a folder's similar photos")
-    add("--gallery", metavar="DATA_OR_DIR", help="a data set or a folder of photos (default: the data of training)")
-    add("--split", help="search only this split of a data set (default: all)")
+    _add_gallery_options(add)
     add("--top", type=int, help="the number of results (default: 10)")
     add("--json", **_JSON)
+
+    add = command(commands.serve)
+    add("runs", nargs="+", **_RUN)
+    _add_gallery_options(add)
+    add("--host", help="the address to listen on; the page has no login (default: 127.0.0.1)")
+    add("--port", type=int, help="default: the first free one from 7860")
+
+    add = command(commands.report)
+    add("runs", nargs="+", **_RUN)
+    add("--data", **_DATA)
+    add("--split", help="default: val")
+    add("--out", metavar="FILE", help="default: report.html")
+
+    add = command(commands.export)
+    add("run", **_RUN)
+    add("--out", metavar="DIR", required=True, help="a new folder")
+    add("--step", **step)
 
     add = command(commands.import_run)
     add("source", metavar="SOURCE", help="the checkpoint, or its folder, with the YAML file of its options")
@@ -247,6 +263,11 @@ def _part(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d+)/(\d+)", text)):
         raise argparse.ArgumentTypeError(f"expected I/N, such as 1/4, not {text!r}")
     return int(match[1]), int(match[2])
+
+
+def _add_gallery_options(add: Callable[..., Any]) -> None:
+    add("--gallery", metavar="DATA_OR_DIR", help="a data set or a folder of photos (default: the data of training)")
+    add("--split", help="search only this split of a data set (default: all)")
 
 
 def _add_job_options(add: Callable[..., Any]) -> None:

@@ -90,6 +90,21 @@ def search(run: str, as_json: bool = False, **options: Any) -> None:
         print_line(f"{hit.score:8.3f}  {hit.image}  {hit.caption or ''}")
 
 
+def serve(runs: list[str], **options: Any) -> None:
+    """Try runs in a browser: ask about a photo, or search a gallery."""
+    mutan_jax.serve(*runs, **options)
+
+
+def report(runs: list[str], **options: Any) -> None:
+    """Write one HTML file with the curves, configs, scores and examples of runs."""
+    mutan_jax.report(*runs, **options)
+
+
+def export(**options: Any) -> None:
+    """Write a run as safetensors, and as a program that needs only JAX."""
+    mutan_jax.export(**options)
+
+
 def import_run(**options: Any) -> None:
     """Turn a checkpoint of the authors' PyTorch code into a run."""
     mutan_jax.import_run(**options)

@@ -1,5 +1,6 @@
 """A trained run as an object. None of this needs TensorFlow."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mutan_jax import hosts
@@ -7,15 +8,18 @@ from mutan_jax.errors import UserError
 from mutan_jax.files import PathLike, as_path
 from mutan_jax.run.retrieval import RetrievalRun, evaluate_ensemble
 from mutan_jax.run.vqa import Ensemble, VqaRun
-from mutan_jax.run_folder import RunRecord
+from mutan_jax.run_folder import RunRecord, find_run
 
 _RUNS: dict[str, Any] = {"vqa": VqaRun, "retrieval": RetrievalRun}
 
 
 def load(folder: PathLike, task: str | None = None, step: int | None = None) -> Any:
-    """Opens a run folder as a `VqaRun` or a `RetrievalRun`. With `task`, refuses a run of the other one."""
-    record = RunRecord.read(as_path(folder), task)
-    return _RUNS[record.blueprint.config.task](as_path(folder), record, step)
+    """Opens a run folder, an export or an export's name on the Hugging Face hub as a `VqaRun` or a `RetrievalRun`.
+
+    With `task`, it refuses a run of the other one.
+    """
+    record = RunRecord.read(found := find_run(folder), task)
+    return _RUNS[record.blueprint.config.task](found, record, step)
 
 
 def evaluate(
@@ -27,7 +31,7 @@ def evaluate(
     step: int | None = None,
 ) -> dict[str, Any]:
     """Scores a run on a split, by default `val`. Several runs are an ensemble, of mean logits or summed scores."""
-    runs = _load_all([run, *others], step)
+    runs = load_all([run, *others], step)
     if isinstance(runs[0], VqaRun):
         return Ensemble(runs).evaluate(data, split, rules)
     if rules:
@@ -44,10 +48,21 @@ def predict(
     step: int | None = None,
 ) -> list[dict[str, Any]]:
     """Returns the answers of a VQA run, or of an ensemble, in the official results format, and writes them to `out`."""
-    return Ensemble(_load_all([run, *others], step, "vqa")).predict(data, split, out)
+    return Ensemble(load_all([run, *others], step, "vqa")).predict(data, split, out)
 
 
-def _load_all(folders: list[PathLike], step: int | None, task: str | None = None) -> list[Any]:
+def load_all(folders: list[PathLike], step: int | None = None, task: str | None = None) -> list[Any]:
     with hosts.together():
         first = load(folders[0], task, step)
         return [first, *(load(folder, first.config.task, step) for folder in folders[1:])]
+
+
+def short_names(folders: Sequence[PathLike]) -> dict[str, PathLike]:
+    """Calls runs by their folders' last names, unless two have the same."""
+    if not folders:
+        raise UserError("Give at least one run.")
+    names = [as_path(folder).name for folder in folders]
+    return {
+        name if name and names.count(name) == 1 else str(folder): folder
+        for name, folder in zip(names, folders, strict=True)
+    }

@@ -37,7 +37,9 @@ class Run(Generic[SomeBlueprint]):
     def dataset(self, data: PathLike | None = None) -> Dataset:
         """Opens a data set for this run's task: by default the one of training."""
         if (folder := data or self.record.data) is None:
-            raise UserError(f"{self.folder} was imported with no data set. Give one with --data.")
+            raise UserError(
+                f"{self.folder} has no data set of its own. Give one with --data, or to search with --gallery."
+            )
         if data is None and not Path(folder).exists():
             raise UserError(
                 f"{self.folder} was trained on {folder}, which is no longer there. "

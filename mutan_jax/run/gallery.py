@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +17,7 @@ from tqdm import tqdm
 from mutan_jax.data.dataset import MANIFEST
 from mutan_jax.data.store import to_half
 from mutan_jax.errors import UserError, first_few
-from mutan_jax.features.photos import Photo, load_photo
+from mutan_jax.features.photos import Photo, load_photo, locate_photos
 from mutan_jax.files import PathLike, photos_among
 from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.run.base import Image, Run
@@ -57,7 +58,8 @@ class Gallery:
         elif split:
             raise UserError(f"{source} is a folder of photos, and has no split {split!r}.")
         else:
-            self._folder, self._table = Path(source), None
+            self._folder, self._photo_folder, self._table = Path(source), Path(source), None
+        self.has_captions = self._table is not None
 
     def search(self, text: str | None = None, image: Image | None = None, top: int = 10) -> Results:
         """Finds the photos for a sentence, or the captions for a photo (a file, a Pillow image or its features).
@@ -73,6 +75,15 @@ class Gallery:
         assert image is not None
         query = self._retriever.encode_images(self._run.variables, [self._run.features(image)], 1)
         return Results(self._photos_like(query, top) if self._table is None else self._captions_for(query, top), [])
+
+    def encode_photos(self) -> None:
+        """Does now what the first search for photos would."""
+        self._photo_tiles  # noqa: B018
+
+    def locate(self, images: Sequence[str]) -> list[Photo | None]:
+        """Returns the photos of hits. A data set's may be in a zip, or not at hand."""
+        names = [os.path.relpath(image, self._photo_folder) for image in images]
+        return list(map(locate_photos(self._photo_folder, names).get, names))
 
     def _photos_for(self, text: str, top: int) -> Results:
         run = self._run

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from mutan_jax import hosts
@@ -16,6 +17,7 @@ from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.formats.vqa import submission_problem
 from mutan_jax.errors import UserError
 from mutan_jax.files import PathLike, as_path, write_json
+from mutan_jax.fusion import with_rank_mask
 from mutan_jax.run.base import Image, Run
 from mutan_jax.tasks.answerer import Answerer, Member, likeliest_answers
 from mutan_jax.tasks.scoring import score_split
@@ -33,11 +35,18 @@ class Answer:
 
 
 class VqaRun(Run[Answerer]):
-    def ask(self, image: Image, question: str, top: int = 5) -> Answer:
-        """Answers a question about a photo (a file or a Pillow image), or about its features (an array)."""
+    def ask(
+        self, image: Image, question: str, top: int = 5, rank_masks: Mapping[str, ArrayLike] | None = None
+    ) -> Answer:
+        """Answers a question about a photo (a file or a Pillow image), or about its features (an array).
+
+        `rank_masks` has a factor for each rank term of the `fusion` or the `attention`: 0 switches it off.
+        """
         tokens, unknown_words = self.vocabulary.encode_query(question, self.config.text.max_words)
-        features = self.features(image)
-        (logits,), attention = jax.device_get(self._apply(self.variables, {"tokens": tokens, "features": features}))
+        features, variables = self.features(image), self.variables
+        for part, mask in (rank_masks or {}).items():
+            variables = with_rank_mask(variables, mask, part)
+        (logits,), attention = jax.device_get(self._apply(variables, {"tokens": tokens, "features": features}))
         probabilities, likeliest = np.asarray(jax.nn.softmax(logits)), np.argsort(-logits, kind="stable")
         return Answer(
             answer=self.vocabulary.answers[likeliest[0]],

@@ -21,8 +21,10 @@ class Earlier(NamedTuple):
 
 
 def transferred(earlier: Earlier, blueprint: Blueprint, fresh: Variables) -> Variables:
-    """Returns `fresh` with every weight that the earlier run has. Only new words and answers stay as they are."""
-    require_fit(earlier, blueprint)
+    """Returns `fresh` with every weight that the earlier run has. Only new words and answers stay as they are.
+
+    The two must pass `require_fit`.
+    """
     old, new = (traverse_util.flatten_dict(dict(variables), sep="/") for variables in (earlier.variables, fresh))
     before, now = earlier.blueprint.vocabulary, blueprint.vocabulary
     for path, array in old.items():

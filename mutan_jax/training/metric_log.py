@@ -13,10 +13,10 @@ from typing import Any
 import jax
 
 from mutan_jax.data.tensorflow import tf
-from mutan_jax.errors import UserError
 from mutan_jax.files import AnyPath, write_atomically, writing
+from mutan_jax.training.curves import LINES, read_curves
 
-LINES, EVENTS = "metrics.jsonl", "tensorboard"
+EVENTS = "tensorboard"
 _SECONDS_BETWEEN_UPLOADS = 30
 
 
@@ -39,20 +39,14 @@ class MetricLog(NoLog):
     """
 
     def __init__(self, run: AnyPath, start: int) -> None:
-        lines = (run / LINES).read_bytes().splitlines(keepends=True) if (run / LINES).exists() else []
-        try:
-            kept = [
-                line for line in lines if line.strip() and line.endswith(b"\n") and json.loads(line)["step"] <= start
-            ]
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{run / LINES} is damaged: {error!r}. Mend it, or move it away.") from error
-        self.last_line = json.loads(kept[-1]) if kept else {}
+        kept = read_curves(run, until=start)
+        self.last_line = kept[-1] if kept else {}
         self._run, self._tracing, self._cleanup = run, False, contextlib.ExitStack()
         self._local = run if isinstance(run, Path) else Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
         self._uploaded_sizes: dict[Path, int] = {}
         self._uploaded_at = time.monotonic()
-        if kept != lines or self._local is not run:
-            write_atomically(self._local / LINES, b"".join(kept))
+        if (run / LINES).exists():
+            write_atomically(self._local / LINES, "".join(json.dumps(line) + "\n" for line in kept).encode())
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         with writing(self._local / LINES), (self._local / LINES).open("a") as file:

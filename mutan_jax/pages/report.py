@@ -1,0 +1,82 @@
+"""One HTML file that compares runs, and needs nothing else to be read."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+
+from mutan_jax.analysis.figures import COLORS, curves_svg
+from mutan_jax.config import dotted
+from mutan_jax.data.store import describe
+from mutan_jax.errors import UserError
+from mutan_jax.files import PathLike, as_path, write_atomically
+from mutan_jax.pages import findings
+from mutan_jax.pages.markup import inline, render
+from mutan_jax.run import load_all, short_names
+from mutan_jax.training.curves import read_curves
+
+logger = logging.getLogger(__name__)
+
+_BY_TASK: dict[str, tuple[str, str, Any]] = {
+    "vqa": ("Visual question answering", "Accuracy on {}, in percent", findings.of_answers),
+    "retrieval": ("Image-sentence retrieval", "Recall on {}, in percent", findings.of_rankings),
+}
+
+
+def report(
+    *runs: PathLike, out: PathLike = "report.html", data: PathLike | None = None, split: str | None = None
+) -> None:
+    """Writes learning curves, the differences between configs, scores, and right and wrong examples.
+
+    Args:
+        runs: run folders or exports, of one task.
+        out: the file to write.
+        data: the data set to score on. By default, each run's own.
+        split: by default `val`.
+    """
+    folders = short_names(runs)
+    loaded = dict(zip(folders, load_all(list(folders.values())), strict=True))
+    title, scores_title, examine = _BY_TASK[next(iter(loaded.values())).config.task]
+    found, notes = {}, []
+    for name, run in loaded.items():
+        logger.info("Scoring %s", name)
+        try:
+            found[name] = examine(run, data, split)
+        except UserError as error:
+            if data or split:
+                raise
+            notes.append(f"{name} has no scores here. {error}")
+            logger.warning("%s", notes[-1])
+    config = _side_by_side([dotted(run.config) for run in loaded.values()])
+    curves = {name: read_curves(run.folder) for name, run in loaded.items()}
+    page = render(
+        "report.html",
+        title=title,
+        runs=list(loaded),
+        colors=dict(zip(loaded, itertools.cycle(COLORS))),
+        notes=notes,
+        overview=_side_by_side([_overview(run, data) for run in loaded.values()]),
+        curves=any(curves.values()) and inline(curves_svg(curves), "image/svg+xml"),
+        scores_title=scores_title.format(split or "val"),
+        scores=_side_by_side([found[name].scores if name in found else {} for name in loaded]),
+        config={key: row for key, row in config.items() if len(row) == 1 or len(set(row)) > 1},
+        examples={name: each.cards for name, each in found.items()},
+    )
+    write_atomically(as_path(out), page.encode(errors="replace"))
+    logger.info("Wrote %s", out)
+
+
+def _overview(run: Any, data: PathLike | None) -> dict[str, Any]:
+    origin = {key: value for key, value in run.blueprint.origin.items() if key != "weights"}
+    return {
+        "Data set": (folder := data or run.record.data) and as_path(folder).name,
+        "Features": describe(origin),
+        "Parameters": f"{sum(leaf.size for leaf in jax.tree.leaves(run.variables['params'])):,}",
+        "Step of the weights": f"{run.step:,}",
+    }
+
+
+def _side_by_side(columns: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    return {key: [column.get(key) for column in columns] for key in dict.fromkeys(itertools.chain(*columns))}

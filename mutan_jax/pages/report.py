@@ -47,7 +47,7 @@ def report(
         except UserError as error:
             if data or split:
                 raise
-            notes.append(f"{name} has no scores here. {error}")
+            notes.append(f"No scores: {error}")
             logger.warning("%s", notes[-1])
     config = _side_by_side([dotted(run.config) for run in loaded.values()])
     curves = {name: read_curves(run.folder) for name, run in loaded.items()}
@@ -61,7 +61,7 @@ def report(
         curves=any(curves.values()) and inline(curves_svg(curves), "image/svg+xml"),
         scores_title=scores_title.format(split or "val"),
         scores=_side_by_side([found[name].scores if name in found else {} for name in loaded]),
-        config={key: row for key, row in config.items() if len(row) == 1 or len(set(row)) > 1},
+        config={key: row for key, row in sorted(config.items()) if len(row) == 1 or len(set(row)) > 1},
         examples={name: each.cards for name, each in found.items()},
     )
     write_atomically(as_path(out), page.encode(errors="replace"))

@@ -18,9 +18,8 @@ test-full: test $(VENV)/.installed-benchmark $(VENV)/.installed-browser
 	XLA_FLAGS= $(BIN)/pytest -m slow
 
 benchmark: $(VENV)/.installed-benchmark
-	$(BIN)/python -m benchmarks.train
-	$(BIN)/python -m benchmarks.scoring
-	$(BIN)/python -m benchmarks.equation
+	$(BIN)/pip install --quiet --no-deps block.bootstrap.pytorch==0.1.6  # Its fusions need none of its many dependencies.
+	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

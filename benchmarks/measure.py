@@ -2,22 +2,28 @@
 
 import multiprocessing
 import os
+import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 
 class Cost(NamedTuple):
     seconds: float
-    gigabytes: float  # The peak of resident memory.
+    gigabytes: float  # The peak of resident memory, or on a GPU of its own.
 
 
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+def apart(function: Callable[..., Any], *arguments: Any, huge_pages: bool = True) -> Any:
+    """`huge_pages` are what `mutan` gives itself. A peer's best form gets them too."""
+    tunables = {"GLIBC_TUNABLES": f"glibc.malloc.hugetlb={int(huge_pages)}"}
+    with mock.patch.dict(os.environ, tunables), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -31,3 +37,18 @@ def mutan(*arguments: object) -> Cost:
             printed.seek(0)
             sys.exit(printed.read())
     return Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9)
+
+
+def seconds_of(function: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    function()
+    return time.perf_counter() - began
+
+
+def median_seconds(function: Callable[[], Any], repeats: int = 9) -> float:
+    function()
+    return statistics.median(seconds_of(function) for _ in range(repeats))
+
+
+def peak_gigabytes() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9

@@ -10,6 +10,7 @@ import torch
 from skipthoughts import BayesianGRU
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence
 
 Section = Mapping[str, Any]
 
@@ -24,6 +25,21 @@ class Encoder(nn.Module):
         lengths = (tokens != 0).sum(1)
         states, _ = self.rnn(self.embedding(tokens), max_length=int(lengths.max()))
         return states[torch.arange(len(tokens)), lengths - 1]
+
+
+class PackedEncoder(nn.Module):
+    """cuDNN's GRU over packed questions. It has no dropout inside, so it is a slightly different model."""
+
+    def __init__(self, words: int, config: Section) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(words, config["embedding_size"], padding_idx=0)
+        self.rnn = nn.GRU(config["embedding_size"], config["size"], batch_first=True)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        lengths = (tokens != 0).sum(1).cpu()
+        return self.rnn(pack_padded_sequence(self.embedding(tokens), lengths, batch_first=True, enforce_sorted=False))[
+            1
+        ][0]
 
 
 class Core(nn.Module):
@@ -42,6 +58,14 @@ class Core(nn.Module):
         return sum(m(q) * n(v) for m, n in zip(self.list_linear_hq, self.list_linear_hv, strict=True))
 
 
+class RegionCore(Core):
+    """Takes a question, with an axis of 1, and its regions."""
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        q, v = inputs
+        return super().forward(q.expand(-1, v.shape[1], -1).contiguous(), v)
+
+
 class Peer(nn.Module):
     """Takes the `model` section of one of our configs, and grids with their channels first."""
 
@@ -55,7 +79,7 @@ class Peer(nn.Module):
             self.fusion = head
             head.linear_q, head.linear_v = nn.Linear(question_size, head.q_size), nn.Linear(channels, head.v_size)
             return
-        self.fusion_att, self.fusion_classif = Core(config["attention"]), head
+        self.fusion_att, self.fusion_classif = RegionCore(config["attention"]), head
         self.conv_v_att = nn.Conv2d(channels, self.fusion_att.v_size, 1)
         self.linear_q_att = nn.Linear(question_size, self.fusion_att.q_size)
         self.conv_att = nn.Conv2d(self.fusion_att.size, self.glimpses, 1)
@@ -64,7 +88,9 @@ class Peer(nn.Module):
         self.linear_q_fusion = nn.Linear(question_size, head.q_size)
 
     def forward(self, tokens: Tensor, features: Tensor) -> Tensor:
-        q = self.seq2vec(tokens)
+        return self.answer(self.seq2vec(tokens), features)
+
+    def answer(self, q: Tensor, features: Tensor) -> Tensor:
         if self.glimpses:
             glimpses = zip(self.list_linear_v_fusion, self._attend(q, features).unbind(1), strict=True)
             v = torch.cat([self._project(layer, glimpse) for layer, glimpse in glimpses], 1)
@@ -76,8 +102,8 @@ class Peer(nn.Module):
     def _attend(self, q: Tensor, grid: Tensor) -> Tensor:
         batch, _, rows, columns = grid.shape
         v = self._project(self.conv_v_att, grid).flatten(2).transpose(1, 2).contiguous()
-        q = self._project(self.linear_q_att, q)[:, None].expand(-1, rows * columns, -1).contiguous()
-        z = self._drop(self.fusion_att(q, v)).view(batch, rows, columns, -1).permute(0, 3, 1, 2)
+        q = self._project(self.linear_q_att, q)[:, None]
+        z = self._drop(self.fusion_att([q, v])).view(batch, rows, columns, -1).permute(0, 3, 1, 2)
         return self.conv_att(z).flatten(2).softmax(-1) @ grid.flatten(2).transpose(1, 2)
 
     def _project(self, layer: nn.Module, x: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Times `mutan prepare`, and a later `mutan train` up to its first step, at the size of VQA v2 and at a tenth of it."""
 
-import argparse
 import csv
 import json
 import tempfile
@@ -55,8 +54,7 @@ def seconds_to_start(data: Path) -> float:
     raise AssertionError("Training did not start.")
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+def main(_: Path) -> None:
     print("questions  format  prepare, s    GB  train's start, s")
     for share in (0.1, 1):
         with tempfile.TemporaryDirectory() as scratch:
@@ -70,7 +68,3 @@ def main() -> None:
                 start = apart(seconds_to_start, dataset.folder) - began
                 count = sum(dataset.counts.values())
                 print(f"{count:9,}  {format:6} {cost.seconds:11.1f} {cost.gigabytes:5.2f} {start:17.1f}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

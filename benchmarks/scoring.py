@@ -5,11 +5,6 @@ pairs, with the same weights, and must give the same scores. Then `mutan evaluat
 factored matcher, in a process of its own.
 """
 
-import argparse
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -17,8 +12,8 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from benchmarks.synthetic import write_captions
-from benchmarks.train import apart
+from benchmarks.measure import apart, mutan
+from benchmarks.synthetic import write_captions, write_untrained
 from mutan_jax.config import load_config
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.store import FeatureStore
@@ -73,32 +68,13 @@ def peer_seconds(level: str, data: Path, expected: np.ndarray) -> float:
     return float(np.median(seconds)) * CAPTIONS
 
 
-def factored(folder: Path) -> str:
-    data, mutan = write_captions(folder / "large", 5000, channels=3072).folder, [sys.executable, "-m", "mutan_jax"]
-    train = "train", "--config", "flickr8k", "--config.steps=1", "--config.text.vectors=random"
-    subprocess.run([*mutan, *train, "--data", data, "--workdir", folder / "run"], check=True, capture_output=True)
-    began = time.perf_counter()
-    process = subprocess.Popen([*mutan, "evaluate", folder / "run", "--split", "test"], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("mutan evaluate failed")
-    return f"flickr8k, 5,000 x 25,000: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[*LEVELS, "factored"])
-    models = parser.parse_args().models
-    with tempfile.TemporaryDirectory() as folder:
-        data = write_captions(Path(folder, "small"), IMAGES, channels=2048).folder
-        print("level  first call, s  second, s   peer, s    ratio")
-        for level in (model for model in models if model != "factored"):
-            first, second, scores = apart(our_seconds, level, data)
-            peer = apart(peer_seconds, level, data, scores)
-            print(f"{level:5} {first:14.2f} {second:10.2f} {peer:9.0f} {peer / second:7.1f}x", flush=True)
-        if "factored" in models:
-            print(factored(Path(folder)))
-
-
-if __name__ == "__main__":
-    main()
+def main(scratch: Path) -> None:
+    data = write_captions(scratch / "small", IMAGES, channels=2048).folder
+    print("level  first call, s  second, s   peer, s    ratio")
+    for level in LEVELS:
+        first, second, scores = apart(our_seconds, level, data)
+        peer = apart(peer_seconds, level, data, scores)
+        print(f"{level:5} {first:14.2f} {second:10.2f} {peer:9.0f} {peer / second:7.1f}x", flush=True)
+    data = write_captions(scratch / "many", 5000, channels=3072).folder
+    run = apart(write_untrained, scratch / "factored", "flickr8k", data, {"text.vectors": "random"})
+    print("flickr8k, 5,000 x 25,000: {:.1f} s, {:.2f} GB".format(*mutan("evaluate", run, "--split", "test")))

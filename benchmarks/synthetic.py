@@ -1,14 +1,21 @@
 """Data sets of random words and features, with the shapes and the sentence lengths of VQA v2 and of Flickr8k."""
 
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.measure import apart
+from mutan_jax.config import load_config
 from mutan_jax.data.dataset import SCHEMAS, Dataset
 from mutan_jax.data.formats.captions import Caption
 from mutan_jax.data.formats.questions import Question
 from mutan_jax.data.store import StoreWriter
+from mutan_jax.run_folder import RunRecord
+from mutan_jax.tasks.retrieval import RetrievalTask
+from mutan_jax.tasks.vqa import VqaTask
 
 # How many of 48,000 real questions have 0, 1, 2, ... words.
 LENGTH_COUNTS = np.array(
@@ -25,7 +32,7 @@ WORDS, ANSWERS, IMAGES, GRID = 13_000, 2_000, 1_000, (14, 14, 2048)
 
 
 def random_questions(random: np.random.Generator, count: int) -> list[str]:
-    """Their openings are shared about as VQA's are: reading each distinct one once is a third of reading them all."""
+    """Of 48,000, the distinct openings are 38% of all. In VQA they are a third, so these share a little less."""
     lengths = random.choice(len(LENGTH_COUNTS), count, p=LENGTH_COUNTS / LENGTH_COUNTS.sum())
     exponents = np.array([*OPENING_EXPONENTS, *OPENING_EXPONENTS[-1:] * len(LENGTH_COUNTS)])[: len(LENGTH_COUNTS)]
     words = random.zipf(exponents, (count, len(exponents))) % WORDS
@@ -42,20 +49,40 @@ def write_features(dataset: Dataset, shape: tuple[int, ...]) -> None:
     writer.finish()
 
 
-def write_dataset(folder: Path, test_questions: int = 20_000) -> Dataset:
+def write_dataset(folder: Path) -> Dataset:
     """Training has so many questions that no timed batch shares one with another. Test has five to an image."""
     random = np.random.default_rng(0)
 
-    def table(count: int, images: int) -> pa.Table:
+    def table(count: int, images: int, *texts: str) -> pa.Table:
         rows = []
-        for index, text in enumerate(random_questions(random, count)):
+        for index, text in enumerate([*texts, *random_questions(random, count - len(texts))]):
             answer = f"a{index % ANSWERS}"
             rows.append(Question(index, f"{index * images // count}.jpg", text, answer, (answer,) * 10)._asdict())
         return pa.Table.from_pylist(rows, SCHEMAS["vqa"])
 
-    tables = {"train": table(50_000, IMAGES), "val": table(16, 16), "test": table(test_questions, test_questions // 5)}
+    every_word = (" ".join(f"w{n}" for n in range(start, start + 6)) for start in range(0, WORDS, 6))
+    tables = {"train": table(50_000, IMAGES, *every_word), "val": table(16, 16), "test": table(20_000, 4_000)}
     write_features(dataset := Dataset.write(folder, tables, task="vqa", metric="vqa", photos=str(folder)), GRID)
     return dataset
+
+
+def questions_in(scratch: Path) -> Path:
+    """Writes the data set once for all benchmarks."""
+    return (
+        scratch / "questions"
+        if (scratch / "questions").exists()
+        else apart(write_dataset, scratch / "questions").folder
+    )
+
+
+def write_untrained(
+    folder: Path, preset: str, data: Path, changes: dict[str, Any], origin: dict[str, Any] | None = None
+) -> Path:
+    config = load_config(preset, changes)
+    task = (VqaTask if config.task == "vqa" else RetrievalTask)(config, Dataset(data))
+    task.blueprint.origin = origin or task.blueprint.origin
+    RunRecord(task.blueprint, data, {}).write_with(task.init(jax.random.key(0)), 1, folder)
+    return folder
 
 
 def write_captions(folder: Path, test_images: int, channels: int) -> Dataset:
@@ -63,9 +90,11 @@ def write_captions(folder: Path, test_images: int, channels: int) -> Dataset:
     random, counts = np.random.default_rng(0), {"train": 2000, "val": 10, "test": test_images}
     names = {split: [f"{split}{index}.jpg" for index in range(count)] for split, count in counts.items()}
 
+    shares = CAPTION_LENGTH_COUNTS / CAPTION_LENGTH_COUNTS.sum()
+    lengths = iter(random.choice(len(shares), 5 * sum(counts.values()), p=shares))
+
     def caption() -> str:
-        length = random.choice(len(CAPTION_LENGTH_COUNTS), p=CAPTION_LENGTH_COUNTS / CAPTION_LENGTH_COUNTS.sum())
-        return " ".join(f"w{word}" for word in random.integers(4000, size=length))
+        return " ".join(f"w{word}" for word in random.integers(4000, size=next(lengths)).tolist())
 
     rows = {
         split: [Caption(n, name, caption())._asdict() for name in names[split] for n in range(5)] for split in names

@@ -1,127 +1,75 @@
-"""Times `mutan train` and the PyTorch peer in turn, on the same batches, in float32 at the paper's sizes.
+"""A training step at the paper's sizes, ours and the peer's on the same batches."""
 
-Our figure includes the input pipeline. The peer's does not: it is handed each batch ready, in its own layout.
-"""
-
-import argparse
 import json
-import multiprocessing
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
-import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks.synthetic import write_dataset
+from benchmarks.arithmetic import matrix_rates, training_flops
+from benchmarks.measure import Cost, apart, mutan, peak_gigabytes, seconds_of
+from benchmarks.side_by_side import DTYPES, HEADER, PRESETS, peer_costs, print_row
+from benchmarks.synthetic import questions_in
 from mutan_jax.config import load_config
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.tasks.vqa import VqaTask
 
-WARMUP_STEPS = 2
+WARMUP, STEPS = 2, 12
 
 
-def our_rate(preset: str, data: Path, steps: int, seed: int) -> float:
-    """Returns questions per second, as the run's own log gives them after its first line."""
+def command(scratch: Path) -> None:
+    """Our side is `mutan train`, with its input pipeline."""
+    _compare(_of_the_command, scratch)
+
+
+def step_alone(scratch: Path) -> None:
+    """Our side is the step on batches that are on the device, as the peer's are. It needs no TensorFlow."""
+    _compare(lambda *arguments: apart(_of_the_step, *arguments), scratch)
+
+
+def _compare(ours: Callable[[str, str, Path], Cost], scratch: Path) -> None:
+    data = questions_in(scratch)
+    matrix_rates()
+    print(HEADER)
+    for preset in PRESETS:
+        task = VqaTask(config := load_config(preset), Dataset(data))
+        peers = peer_costs(task.blueprint, map(task.batch, range(STEPS)), scratch, training=True)
+        flops = statistics.fmean(training_flops(config, task.batch(step)["tokens"]) for step in range(WARMUP, STEPS))
+        for dtype in DTYPES:
+            print_row(preset, dtype, ours(preset, dtype, data), *peers[dtype], flops)
+
+
+def _of_the_command(preset: str, dtype: str, data: Path) -> Cost:
     with tempfile.TemporaryDirectory() as run:
-        settings = {"steps": WARMUP_STEPS + steps, "log_every": WARMUP_STEPS, "seed": seed}
-        command = [
-            sys.executable,
-            "-m",
-            "mutan_jax",
-            "train",
-            "--config",
-            preset,
-            "--data",
-            str(data),
-            "--workdir",
-            run,
-        ]
-        finished = subprocess.run(
-            command + [f"--config.{k}={v}" for k, v in settings.items()], capture_output=True, text=True
+        settings = (
+            f"--config.{key}={value}" for key, value in {"steps": STEPS, "log_every": WARMUP, "dtype": dtype}.items()
         )
-        if finished.returncode:
-            sys.exit(finished.stderr)
-        lines = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
-    lines = [line for line in lines if "loss" in line]
-    lengths = np.diff([line["step"] for line in lines]).tolist()
-    return statistics.harmonic_mean([line["examples_per_second"] for line in lines[1:]], lengths)
+        whole = mutan("train", "--config", preset, "--data", data, "--workdir", run, *settings)
+        lines = [
+            line for line in map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines()) if "loss" in line
+        ][1:]
+    print(f"{'':23}(the next row waits {np.mean([line['input_wait'] for line in lines]):.1%} of the time for input)")
+    rate = statistics.harmonic_mean(line["examples_per_second"] for line in lines)
+    return whole._replace(seconds=load_config(preset).batch_size / rate)
 
 
-def peer_rate(preset: str, data: Path, steps: int, seed: int) -> float:
-    import torch
+def _of_the_step(preset: str, dtype: str, data: Path) -> Cost:
+    import jax
+    import optax
 
-    from benchmarks.peer import Peer
+    from mutan_jax import create_state, train_step
 
-    config = load_config(preset, {"seed": seed})
-    task = VqaTask(config, Dataset(data))
-    vocabulary, device = task.blueprint.vocabulary, "cuda" if torch.cuda.is_available() else "cpu"
-    sizes = len(vocabulary.words) + 1, len(vocabulary.answers), task.blueprint.shape[-1]
-    model = Peer(config.model.to_dict(), *sizes).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), config.optimizer.learning_rate)
-    seconds = []
-    for step in range(WARMUP_STEPS + steps):
-        batch = {name: torch.from_numpy(array).to(device) for name, array in task.batch(step).items()}
-        features = batch["features"].float().movedim(-1, 1).contiguous()
-        began = time.perf_counter()
-        loss = torch.nn.functional.cross_entropy(model(batch["tokens"].long(), features), batch["labels"][:, 0].long())
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        loss.item()
-        seconds.append(time.perf_counter() - began)
-    return config.batch_size / statistics.fmean(seconds[WARMUP_STEPS:])
-
-
-def matrix_rate(library: str) -> float:
-    """Returns GFLOP/s of the GRU's product, 512 x 2400 x 2400: the yardstick between machines and libraries."""
-    operands = np.ones((512, 2400), np.float32), np.ones((2400, 2400), np.float32)
-    if library == "jax":
-        import jax.numpy as jnp
-
-        left, right = map(jnp.asarray, operands)
-    else:
-        import torch
-
-        left, right = (torch.from_numpy(x).to("cuda" if torch.cuda.is_available() else "cpu") for x in operands)
-    seconds = min(timeit.repeat(lambda: float((left @ right)[0, 0]), number=1, repeat=20))
-    return 2 * 512 * 2400**2 / seconds / 1e9
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Runs in a process of its own, so that neither library's threads or memory burden the other."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=["mutan_noatt", "mutan_att"])
-    parser.add_argument("--steps", type=int, default=6, help="timed steps in each round")
-    parser.add_argument("--rounds", type=int, default=2)
-    options = parser.parse_args()
-    for library in ("jax", "torch"):
-        print(f"{library} {version(library)}: {apart(matrix_rate, library):.0f} GFLOP/s", flush=True)
-    print("preset        ours q/s  s/step   peer q/s  s/step   ratio  (by round)")
-    with tempfile.TemporaryDirectory() as folder:
-        data = write_dataset(Path(folder)).folder
-        for preset in options.presets:
-            rounds = [
-                (our_rate(preset, data, options.steps, seed), apart(peer_rate, preset, data, options.steps, seed))
-                for seed in range(options.rounds)
-            ]
-            ours, peer = map(statistics.harmonic_mean, zip(*rounds, strict=True))
-            size, ratios = load_config(preset).batch_size, " ".join(f"{a / b:.2f}" for a, b in rounds)
-            columns = "  ".join(f"{rate:9.1f} {size / rate:7.2f}" for rate in (ours, peer))
-            print(f"{preset:12} {columns}  {ours / peer:5.2f}x  ({ratios})", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    task, key = VqaTask(load_config(preset, {"dtype": dtype}), Dataset(data)), jax.random.key(0)
+    states, seconds = [create_state(task.init(key), optax.adam(1e-4), key)], []
+    step = jax.jit(train_step, static_argnums=2, donate_argnums=0)
+    for number in range(STEPS):
+        batch = jax.block_until_ready(jax.device_put(task.batch(number)))
+        seconds.append(
+            seconds_of(
+                lambda batch=batch: states.append(jax.block_until_ready(step(states.pop(), batch, task.loss))[0])
+            )
+        )
+    on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e9
+    return Cost(statistics.fmean(seconds[WARMUP:]), on_device or peak_gigabytes())

@@ -1,6 +1,7 @@
 """Spreading the rows of a batch over devices. Only training spans hosts; all else uses this host's own."""
 
 import collections
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -42,6 +43,15 @@ def spread(batch: PyTree, rows: int) -> PyTree:
 def pad_rows(batch: PyTree, size: int) -> PyTree:
     """Repeats the last row, so that padding is as finite and well-formed as real data."""
     return jax.tree.map(lambda x: x if len(x) == size else x[np.minimum(np.arange(size), len(x) - 1)], batch)
+
+
+def even_size(count: int, limit: int) -> int:
+    """Returns the size of the fewest parts within `limit`, made equal so that the last needs little padding."""
+    return math.ceil(count / math.ceil(count / limit)) if count else 1
+
+
+def slices(items: Any, size: int) -> Iterator[Any]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def data_parallel(function: Callable[[PyTree, PyTree], Any]) -> Callable:

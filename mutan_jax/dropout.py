@@ -10,6 +10,7 @@ import zlib
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Key
 
 Keys = Key[Array, "batch"] | None
@@ -20,7 +21,7 @@ _WIDTHS = (1, 2, 4, 8, 16)
 def keep_mask(key: Key[Array, ""], rate: float, shape: tuple[int, ...]) -> Bool[Array, "..."]:
     """Draws only as many bits per value as the rate needs: one for 0.5, two for 0.25, and 16 at most."""
     width, threshold = _fraction(rate)
-    shifts = jnp.arange(0, 32, width, dtype=jnp.uint32)
+    shifts = np.arange(0, 32, width, dtype=np.uint32)
     *leading, last = shape
     words = jax.random.bits(key, (*leading, math.ceil(last / len(shifts)), 1), jnp.uint32)
     draws = (words >> shifts) & (2**width - 1)
@@ -46,10 +47,18 @@ class Dropout(nn.Module):
     rate: float
 
     def __call__(self, x: Float[Array, "batch ..."], keys: Keys) -> Float[Array, "batch ..."]:
+        return dropped(x, self.site_keys(x, keys), self.rate)
+
+    @nn.nowrap
+    def site_keys(self, x: Float[Array, "batch ..."], keys: Keys) -> Keys:
         if keys is None or self.rate == 0:
-            return x
+            return None
         if keys.shape != x.shape[:1]:
             raise ValueError(f"Dropout needs one key per row, {x.shape[:1]}, not {keys.shape}: use jax.random.split.")
-        site = zlib.crc32("/".join(self.path).encode())
-        keep = jax.vmap(lambda key: keep_mask(jax.random.fold_in(key, site), self.rate, x.shape[1:]))(keys)
-        return jnp.where(keep, x / keep_probability(self.rate), 0)
+        return jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(zlib.crc32("/".join(self.path).encode())))
+
+
+def dropped(x: Float[Array, "batch ..."], site_keys: Keys, rate: float) -> Float[Array, "batch ..."]:
+    if site_keys is None:
+        return x
+    return x / keep_probability(rate) * jax.vmap(lambda key: keep_mask(key, rate, x.shape[1:]))(site_keys)

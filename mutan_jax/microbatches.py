@@ -1,10 +1,13 @@
 """Running a function on equal parts of a batch in turn, so that only one part's activations are ever held."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
+
+_VALUES_IN_CACHE = 2**21
 
 
 def sum_in_parts(function: Callable[..., PyTree], rows: Sequence[PyTree], parts: int) -> PyTree:
@@ -22,6 +25,13 @@ def map_in_parts(function: Callable[..., PyTree], rows: Sequence[PyTree], parts:
         return function(*rows)
     outputs = jax.lax.map(jax.checkpoint(lambda part: function(*part)), _split(rows, parts))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), outputs)
+
+
+def map_in_cache(function: Callable[..., PyTree], x: Array, *rows: PyTree) -> PyTree:
+    """Is `map_in_parts`, on a CPU in parts of `x` that stay in its cache. An accelerator takes all at once."""
+    most = max(1, _VALUES_IN_CACHE // max(1, math.prod(x.shape[1:]))) if jax.default_backend() == "cpu" else len(x)
+    size = max((size for size in range(1, min(most, len(x)) + 1) if len(x) % size == 0), default=1)
+    return map_in_parts(function, (x, *rows), max(1, len(x) // size) if 4 * size > most else 1)
 
 
 def _split(rows: PyTree, parts: int) -> PyTree:

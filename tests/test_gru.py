@@ -76,6 +76,19 @@ def test_packed_equals_plain_at_the_extremes(lengths):
     assert_schedules_agree(tokens_of(lengths, 26), seed=0)
 
 
+@functools.cache
+def encoded(many):
+    return jax.jit(functools.partial(GruEncoder(WORDS, EMBEDDING, SIZE, packed=False).apply, many=many))
+
+
+# 3,000 rows reach the large blocks, and two words make most openings shared.
+@pytest.mark.parametrize(("batch", "width"), [(1, 3), (9, 4), (3000, 7)])
+@given(seed=st.integers(0, 2**16), words=st.integers(2, WORDS))
+def test_shared_openings_give_the_plain_states(batch, width, seed, words):
+    variables, tokens, *_ = arguments(np.random.default_rng(seed).integers(0, words, (batch, width)), seed, False)
+    np.testing.assert_allclose(encoded(True)(variables, tokens), encoded(False)(variables, tokens), atol=1e-5)
+
+
 def test_padding_may_stand_anywhere_in_a_row():
     assert_schedules_agree(np.random.default_rng(0).permuted(tokens_of(range(2, 9), 9), axis=1), seed=0, dropout=False)
 

@@ -83,7 +83,7 @@ def test_bad_input_to_ask_is_explained(run, source, tmp_path):
     (tmp_path / "notes.jpg").write_text("not a photo")
     for image, question, message in [
         (tmp_path / "absent.jpg", QUESTION, r"absent\.jpg: No such file"),
-        (tmp_path / "notes.jpg", QUESTION, r"notes\.jpg: cannot identify"),
+        (tmp_path / "notes.jpg", QUESTION, r"notes\.jpg: it is damaged"),
         (np.zeros((32, 2, 2)), QUESTION, r"shape \(32, 2, 2\), but the model .* takes \(2, 2, 32\)"),
         (np.full((4, 32), np.nan), QUESTION, "hold NaN"),
         (toy.photo(source, 100), " ? ", "has no words"),

@@ -1,11 +1,13 @@
 """Several feature stores of one shape, read as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from mutan_jax.data.store import DTYPE
+
+Gather = Callable[[np.ndarray], np.ndarray]
 
 
 class Features(Protocol):

@@ -1,4 +1,4 @@
-"""Image features, once per image and in half precision, in memory-mapped `.npy` shards."""
+"""Image features, once per image and in half precision, in `.npy` shards."""
 
 import hashlib
 import io
@@ -19,6 +19,7 @@ from mutan_jax.files import read_manifest, write_json, writing
 FORMAT = 2
 DTYPE = np.dtype("<f2")
 SHARD_ROWS = 2048  # 1.6 GB of the paper's grids, and a hundred open files for all of VQA.
+_BYTES_WORTH_A_CALL = 2**15
 _MANIFEST, _PENDING = "store.json", "pending.json"  # One file: renaming it is what completes a store.
 
 
@@ -47,9 +48,10 @@ class FeatureStore:
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         features = _aligned_empty((len(rows), *self.shape))
-        for index, row in enumerate(rows.tolist()):
-            shard, offset = divmod(row, self._shard_rows)
-            features[index] = self._shards[shard][offset]
+        shards, offsets = np.divmod(rows, self._shard_rows)
+        for shard in np.unique(shards):
+            places = np.flatnonzero(shards == shard)
+            self._shards[shard].read(offsets[places], features, places)
         return features
 
 
@@ -194,16 +196,27 @@ class _Shard:
         self._header = header.getvalue()
         self._row_bytes = math.prod(shape[1:]) * DTYPE.itemsize
 
-    def open(self) -> np.ndarray:
+    def open(self) -> "_Shard":
         try:
-            array = np.load(self.file, mmap_mode="r")
+            self._map = array = np.load(self.file, mmap_mode="r")
         except (OSError, ValueError, EOFError) as error:
             raise UserError(
                 f"{self.file} is missing, cut short or damaged. The command that wrote it mends it."
             ) from error
         if (array.shape, array.dtype) != (self.shape, DTYPE):
             raise UserError(f"{self.file} holds {array.dtype} of shape {array.shape}, not float16 of {self.shape}.")
-        return np.asarray(array)
+        return self
+
+    def read(self, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        """Grids bypass the memory map, whose every page would count as resident once read."""
+        if self._row_bytes < _BYTES_WORTH_A_CALL:
+            out[places] = np.asarray(self._map)[offsets]
+            return
+        with self.file.open("rb", buffering=0) as file:
+            for offset, place in zip(offsets.tolist(), places.tolist(), strict=True):
+                file.seek(self._map.offset + offset * self._row_bytes)
+                if file.readinto(out[place].data) != self._row_bytes:
+                    raise UserError(f"{self.file} was cut short while in use.")
 
     def rows_written(self) -> int:
         if not self.file.exists():

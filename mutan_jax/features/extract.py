@@ -66,7 +66,7 @@ class Extractor:
         pixels_per_device = 448**2 * (1 if jax.default_backend() == "cpu" else 32)
         size = max(1, min(len(photos), jax.local_device_count() * max(1, pixels_per_device // self.size**2)))
         with ThreadPoolExecutor() as pool:
-            chunks = (photos[start : start + size] for start in range(0, len(photos), size))
+            chunks = devices.slices(photos, size)
             decoding = ([pool.submit(load_photo, photo, self.size) for photo in chunk] for chunk in chunks)
             batches = (np.stack([photo.result() for photo in chunk]) for chunk in devices.ahead(decoding, 2))
             yield from devices.map_batches(self._compiled, self._params, batches, size)

@@ -8,6 +8,10 @@ STRIDE = 32
 
 
 def _conv(x: Array, channels: int, size: int, stride: int, name: str) -> Array:
+    if size == 1:  # As a product, it is twice as fast on a CPU.
+        return nn.Conv(channels, (1, 1), conv_general_dilated=lambda x, kernel, *_, **__: x @ kernel[0, 0], name=name)(
+            x[:, ::stride, ::stride]
+        )
     # Explicit padding, as in PyTorch: "SAME" would shift a strided window by a pixel.
     return nn.Conv(channels, (size, size), stride, padding=size // 2, name=name)(x)
 

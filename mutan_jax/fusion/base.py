@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from mutan_jax.dropout import Dropout, Keys
+from mutan_jax.dropout import Dropout, Keys, dropped
 from mutan_jax.errors import UserError
 from mutan_jax.fusion.scaling import power_normalized
+from mutan_jax.microbatches import map_in_cache
+from mutan_jax.precision import product
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"none": lambda x: x, "tanh": jnp.tanh, "relu": jax.nn.relu}
 
@@ -37,16 +39,38 @@ class Projection(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "... d"], keys: Keys) -> Float[Array, "... size"]:
-        x = Dropout(self.dropout, name="dropout")(jnp.asarray(x, self.dtype), keys)
+        x, dropout = jnp.asarray(x), Dropout(self.dropout, name="dropout")
         if not self.size:
-            return x
+            return dropout(x.astype(self.dtype), keys)
         if self.size < self.parts:
             raise UserError(f"A projection of size {self.size} cannot be shared among {self.parts} glimpses.")
-        outputs = []
-        for index, part in enumerate(jnp.split(x, self.parts, axis=-1)):
-            size = self.size // self.parts + (index < self.size % self.parts)
-            outputs.append(nn.Dense(size, dtype=self.dtype, kernel_init=linear_init(), name=f"part{index}")(part))
-        return ACTIVATIONS[self.activation](jnp.concatenate(outputs, axis=-1))
+        sizes = (self.size // self.parts + (index < self.size % self.parts) for index in range(self.parts))
+        maps = [_Linear(x.shape[-1] // self.parts, size, name=f"part{n}")() for n, size in enumerate(sizes)]
+
+        def linear(x: Array, keys: Keys) -> Array:
+            parts = jnp.split(dropped(x.astype(self.dtype), keys, self.dropout).reshape(-1, x.shape[-1]), self.parts, 1)
+            outputs = [
+                product(part, kernel.astype(self.dtype)) + bias
+                for part, (kernel, bias) in zip(parts, maps, strict=True)
+            ]
+            return jnp.concatenate(outputs, axis=-1).reshape(*x.shape[:-1], self.size)
+
+        # A grid is widened and thinned a few images at a time, and never held whole in either form.
+        arguments = x, dropout.site_keys(x, keys)
+        projected = map_in_cache(linear, *arguments) if x.ndim > 2 else linear(*arguments)
+        return ACTIVATIONS[self.activation](projected).astype(self.dtype)
+
+
+class _Linear(nn.Module):
+    """The parameters of `nn.Dense`, to use inside a JAX loop."""
+
+    inputs: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self) -> tuple[Array, Array]:
+        kernel = self.param("kernel", linear_init(), (self.inputs, self.outputs), jnp.float32)
+        return kernel, self.param("bias", nn.initializers.zeros, (self.outputs,), jnp.float32)
 
 
 class Fusion(nn.Module, kw_only=True):

@@ -9,6 +9,7 @@ from mutan_jax.dropout import Dropout, Keys
 from mutan_jax.fusion.base import linear_init
 from mutan_jax.models.gru import Masks, Weights, plain_gru
 from mutan_jax.models.packed_gru import packed_gru
+from mutan_jax.models.prefix_gru import prefix_gru
 
 GATES = ("reset", "update", "candidate")
 
@@ -29,7 +30,11 @@ class GruEncoder(nn.Module):
     packed: bool = True
 
     @nn.compact
-    def __call__(self, tokens: Int[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch size"]:
+    def __call__(
+        self, tokens: Int[Array, "batch t"], keys: Keys = None, many: bool = False
+    ) -> Float[Array, "batch size"]:
+        """`many` shares the work among thousands of sentences. It allows no dropout and no gradient."""
+
         def per_gate(name: str, init: nn.initializers.Initializer, *shape: int) -> list[Array]:
             return [self.param(f"{gate}_{name}", init, shape, jnp.float32).astype(self.dtype) for gate in GATES]
 
@@ -43,6 +48,8 @@ class GruEncoder(nn.Module):
             per_gate("bias", nn.initializers.zeros, self.size),
             per_gate("state", linear_init(), self.size, self.size),
         )
+        if many:
+            return prefix_gru(weights, jnp.asarray(tokens))
         held = Masks(masks("input_dropout", self.embedding_size), masks("state_dropout", self.size))
         return (packed_gru if self.packed else plain_gru)(weights, jnp.asarray(tokens), held)
 

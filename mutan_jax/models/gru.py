@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from mutan_jax.precision import product
+
 
 class Weights(NamedTuple):
     embedding: Float[Array, "words e"]
@@ -53,11 +55,11 @@ def cell(gates: Gates, h: Float[Array, "b h"]) -> Float[Array, "b h"]:
 
 def word_products(weights: Weights, tokens: Int[Array, "b"], masks: Sequence[Array]) -> list[Array]:
     products = zip(masked(jnp.take(weights.embedding, tokens, axis=0), masks), weights.input, weights.bias, strict=True)
-    return [x @ kernel + bias for x, kernel, bias in products]
+    return [product(x, kernel) + bias for x, kernel, bias in products]
 
 
 def state_products(weights: Weights, h: Float[Array, "b h"], masks: Sequence[Array]) -> list[Array]:
-    return [x @ kernel for x, kernel in zip(masked(h, masks), weights.state, strict=True)]
+    return [product(x, kernel) for x, kernel in zip(masked(h, masks), weights.state, strict=True)]
 
 
 def masked(x: Array, masks: Sequence[Array]) -> list[Array]:
@@ -68,6 +70,11 @@ def masked(x: Array, masks: Sequence[Array]) -> list[Array]:
 def zero_state(masks: Masks) -> Float[Array, "b h"]:
     """The state is never narrower than float32, whatever the type of the products."""
     return jnp.zeros_like(masks.state[0], jnp.promote_types(masks.state[0].dtype, jnp.float32))
+
+
+def right_padded(tokens: Int[Array, "b t"]) -> Int[Array, "b t"]:
+    """Moves any padding behind the words, where the fast schedules expect it."""
+    return jnp.take_along_axis(tokens, jnp.argsort(tokens == 0, axis=1, stable=True), axis=1)
 
 
 def plain_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Float[Array, "b h"]:

@@ -21,7 +21,18 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from mutan_jax.models.gru import Gates, Masks, Weights, cell, masked, state_products, word_products, zero_state
+from mutan_jax.models.gru import (
+    Gates,
+    Masks,
+    Weights,
+    cell,
+    masked,
+    right_padded,
+    state_products,
+    word_products,
+    zero_state,
+)
+from mutan_jax.precision import product, times_transposed
 
 Carry = TypeVar("Carry")
 
@@ -50,9 +61,7 @@ _Saved = tuple[Weights, Masks, Schedule, _Tape]
 
 def packed_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Float[Array, "b h"]:
     """Equals `plain_gru` in value, and in its gradient with respect to `weights`."""
-    # A stable sort moves any padding to the right, where the schedule expects it.
-    tokens = jnp.take_along_axis(tokens, jnp.argsort(tokens == 0, axis=1, stable=True), axis=1)
-    zero = zero_state(masks)
+    tokens, zero = right_padded(tokens), zero_state(masks)
     first = cell(Gates.of(word_products(weights, tokens[:, 0], masks.input), [zero] * 3), zero)
     h = jnp.where(tokens[:, :1] != 0, first, zero)
     if tokens.shape[1] == 1:
@@ -96,18 +105,19 @@ def _forward(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -> tu
         return h, jax.tree.map(lambda x, new: lax.dynamic_update_slice_in_dim(x, new, start, 0), tape, recorded)
 
     shape = len(schedule.rows), h.shape[1]
-    blank = _Tape(Gates(*(lax.empty(shape, masks.state[0].dtype) for _ in Gates._fields)), lax.empty(shape, h.dtype))
+    blank = _Tape(Gates(*(lax.empty(shape, h.dtype) for _ in Gates._fields)), lax.empty(shape, h.dtype))
     h, tape = _over_blocks(schedule, block, (h, blank))
     return h, (weights, masks, schedule, tape)
 
 
 def _backward(saved: _Saved, d_h: Array) -> tuple[Weights, Array, None, None]:
     weights, masks, schedule, tape = saved
+    to_words, to_state = jax.tree.map(times_transposed, (weights.input, weights.state))
 
     def step(d_h: Array, slots: tuple[Array, _Tape]) -> tuple[Array, Gates]:
         rows, recorded = slots
         d_gates, d_previous = jax.vjp(cell, *recorded)[1](d_h.at[rows].get(mode="fill", fill_value=0))
-        d_previous += _input_gradient(d_gates.with_state(), weights.state, _take(masks.state, rows))
+        d_previous += _input_gradient(d_gates.with_state(), to_state, _take(masks.state, rows))
         return d_h.at[rows].set(d_previous, mode="drop"), d_gates
 
     def block(start: Array, size: int, carry: tuple[Array, Weights]) -> tuple[Array, Weights]:
@@ -115,7 +125,7 @@ def _backward(saved: _Saved, d_h: Array) -> tuple[Weights, Array, None, None]:
         rows, tokens, recorded = _get((schedule.rows, schedule.tokens, tape), start, size)
         d_h, d_gates = _over_steps(schedule, step, d_h, (rows, recorded), reverse=True)
         held, d_from_word = _take(masks, rows), d_gates.with_word()
-        d_words = _input_gradient(d_from_word, weights.input, held.input)
+        d_words = _input_gradient(d_from_word, to_words, held.input)
         return d_h, Weights(
             embedding=total.embedding.at[tokens].add(d_words.astype(total.embedding.dtype)),
             input=_add_kernel_gradients(total.input, masked(_take(weights.embedding, tokens), held.input), d_from_word),
@@ -136,13 +146,13 @@ def _later_words(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -
 _later_words.defvjp(_forward, _backward)
 
 
-def _input_gradient(d_products: Sequence[Array], kernels: Sequence[Array], masks: Sequence[Array]) -> Array:
-    reset, update, candidate = (m * (d @ k.T) for d, k, m in zip(d_products, kernels, masks, strict=True))
+def _input_gradient(d_products: Sequence[Array], back: Sequence[Callable], masks: Sequence[Array]) -> Array:
+    reset, update, candidate = (m * through(d) for d, through, m in zip(d_products, back, masks, strict=True))
     return reset + update + candidate
 
 
 def _add_kernel_gradients(totals: Sequence[Array], inputs: Sequence[Array], d_products: Sequence[Array]) -> list[Array]:
-    return [total + x.T @ d for total, x, d in zip(totals, inputs, d_products, strict=True)]
+    return [total + product(x.T, d.astype(x.dtype)) for total, x, d in zip(totals, inputs, d_products, strict=True)]
 
 
 def _over_blocks(

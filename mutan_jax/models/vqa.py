@@ -10,6 +10,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from mutan_jax.dropout import Keys
+from mutan_jax.fusion import Fusion
+from mutan_jax.microbatches import map_in_cache
 from mutan_jax.precision import at_least_float32
 
 
@@ -22,11 +24,19 @@ def attend(
     scores: Float[Array, "batch regions glimpses"],
     regions: Float[Array, "batch regions d"],
     mask: Bool[Array, "batch regions"] | None = None,
+    dtype: DTypeLike | None = None,
 ) -> tuple[Float[Array, "batch glimpses d"], Float[Array, "batch glimpses regions"]]:
-    """Returns each glimpse, a sum of the regions weighted by the softmax of its scores, and those weights."""
+    """Returns each glimpse, a sum of the regions weighted by the softmax of its scores, and those weights.
+
+    The sum is computed in `dtype`, by default that of the regions.
+    """
     scores = at_least_float32(einops.rearrange(scores, "b n g -> b g n"))
     weights = jax.nn.softmax(scores, axis=-1, where=None if mask is None else mask[:, None])
-    return jnp.einsum("bgn,bnd->bgd", weights.astype(regions.dtype), regions), weights
+
+    def glimpses(regions: Array, weights: Array) -> Array:
+        return jnp.einsum("bgn,bnd->bgd", *(x.astype(dtype or regions.dtype) for x in (weights, regions)))
+
+    return map_in_cache(glimpses, jnp.asarray(regions), weights), weights
 
 
 class VqaModel(nn.Module):
@@ -57,7 +67,16 @@ class VqaModel(nn.Module):
         keys: Keys = None,
     ) -> VqaOutput:
         """`mask` marks the regions that are present. The global model averages over any regions that it is given."""
-        q = self.encoder(tokens, keys)
+        return self.answer(self.encoder(tokens, keys), features, mask, keys)
+
+    def answer(
+        self,
+        q: Float[Array, "batch h"],
+        features: Float[Array, "batch *regions d"],
+        mask: Bool[Array, "batch *regions"] | None = None,
+        keys: Keys = None,
+    ) -> VqaOutput:
+        """Does all that follows the encoder."""
         regions, _ = einops.pack([jnp.asarray(features)], "b * d")
         if mask is None and self.padded:
             mask = regions.any(axis=-1)
@@ -67,10 +86,12 @@ class VqaModel(nn.Module):
 
         if self.attention is None:
             pooled = regions.mean(axis=1, dtype=jnp.float32, where=None if present is None else present[..., None])
-            v, weights = self._prepared(pooled), None
+            v, weights = self._prepared(pooled).astype(self.dtype), None
         else:
             regions = self._prepared(regions)
-            glimpses, weights = attend(self.attention(q[:, None], regions, keys), regions, present)
+            # A projection of ours widens the stored halves itself, part by part.
+            seen = regions if isinstance(self.attention, Fusion) else regions.astype(self.dtype)
+            glimpses, weights = attend(self.attention(q[:, None], seen, keys), regions, present, self.dtype)
             v = einops.rearrange(glimpses, "b g d -> b (g d)")
         logits = self.fusion(q, v, keys)
         return VqaOutput(at_least_float32(logits), weights)
@@ -78,4 +99,4 @@ class VqaModel(nn.Module):
     def _prepared(self, features: Array) -> Array:
         if self.normalization is not None:
             features = self.normalization(features)
-        return (jnp.ones_like(features) if self.blind else features).astype(self.dtype)
+        return jnp.ones_like(features) if self.blind else features

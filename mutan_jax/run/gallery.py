@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from mutan_jax.data.dataset import MANIFEST
 from mutan_jax.data.store import to_half
+from mutan_jax.devices import slices
 from mutan_jax.errors import UserError, first_few
 from mutan_jax.features.photos import Photo, load_photo, locate_photos
 from mutan_jax.files import PathLike, photos_among
@@ -106,7 +107,7 @@ class Gallery:
         assert self._table is not None
         (distinct, texts), tiles = self._captions, self._retriever.tiled(query)
         size = min(len(texts), _CAPTIONS_AT_ONCE)
-        parts = (texts[start : start + size] for start in range(0, len(texts), size))
+        parts = slices(texts, size)
         scores = np.vstack([self._retriever.scores(self._run.variables, part, tiles, size) for part in parts])[
             distinct, 0
         ]

@@ -13,7 +13,7 @@ from jaxtyping import Array, Key
 from ml_collections import ConfigDict
 
 from mutan_jax.data.dataset import TEXT_COLUMN
-from mutan_jax.data.joined import Features, JoinedFeatures
+from mutan_jax.data.joined import Features, Gather, JoinedFeatures
 from mutan_jax.data.store import DTYPE, FeatureStore, describe, is_list_of_regions, same_origin
 from mutan_jax.data.text import Vocabulary
 from mutan_jax.errors import UserError
@@ -82,8 +82,8 @@ class Inputs:
         rows = [store.rows_of(index, part.feature_rows) for index, part in enumerate(parts)]
         return cls(np.concatenate(tokens), np.concatenate(rows), store)
 
-    def take(self, rows: np.ndarray | slice) -> dict[str, np.ndarray]:
-        return {"tokens": self.tokens[rows], "features": self.store.gather(self.feature_rows[rows])}
+    def take(self, rows: np.ndarray | slice, gather: Gather | None = None) -> dict[str, np.ndarray]:
+        return {"tokens": self.tokens[rows], "features": (gather or self.store.gather)(self.feature_rows[rows])}
 
 
 class Blueprint:

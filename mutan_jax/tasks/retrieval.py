@@ -8,6 +8,7 @@ from jaxtyping import Array, Key
 from ml_collections import ConfigDict
 
 from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.joined import Gather
 from mutan_jax.data.sampler import batch_rows
 from mutan_jax.data.store import FeatureStore
 from mutan_jax.data.text import Vocabulary
@@ -40,7 +41,8 @@ class RetrievalTask:
         vocabulary = vocabulary or Vocabulary(starting_words(config, train["caption"].to_pylist(), earlier))
         self.blueprint = Retriever(config, vocabulary, store.shape, store.origin)
         self._train, self._val = (self.blueprint.inputs(captions, store) for captions in (train, val))
-        counts = self.examples, len(np.unique(self._train.feature_rows)), len(vocabulary.words) - 1
+        self.store, self.images = self._train.store, np.unique(self._train.feature_rows)
+        counts = self.examples, len(self.images), len(vocabulary.words) - 1
         if counts[1] < 2:
             raise UserError(f"The training captions of {dataset.folder} are all of one image, so none has a negative.")
         logger.info("%s training captions of %s images; %s words are known", *(f"{n:,}" for n in counts))
@@ -51,9 +53,11 @@ class RetrievalTask:
     def template(self) -> Variables:
         return self.blueprint.template()
 
-    def batch(self, step: int, places: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+    def batch(
+        self, step: int, places: np.ndarray | slice = slice(None), gather: Gather | None = None
+    ) -> dict[str, np.ndarray]:
         rows = batch_rows(self._config.seed, step, self._config.batch_size, self.examples)[places]
-        return self._train.take(rows) | {"images": self._train.feature_rows[rows]}
+        return self._train.take(rows, gather) | {"images": self._train.feature_rows[rows]}
 
     def loss(self, variables: Variables, batch: Mapping[str, Array], keys: Key[Array, "batch"]) -> dict[str, Array]:
         return self.blueprint.loss(variables, batch, keys)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Key
 
 from mutan_jax import devices, losses
 from mutan_jax.data.joined import Features
+from mutan_jax.devices import even_size, slices
 from mutan_jax.tasks.blueprint import Blueprint
 from mutan_jax.tasks.negatives import batch_scores
 from mutan_jax.training.step import Variables
@@ -41,21 +42,21 @@ class Retriever(Blueprint):
         return {"loss": per_pair.take(devices.own_rows(len(keys), axis), mode="clip")}
 
     def encode_texts(self, variables: Variables, tokens: np.ndarray) -> np.ndarray:
-        size = _even_size(len(tokens), TILE_CAPTIONS * jax.local_device_count())
-        return _joined(self._encode_text, variables, _slices(tokens, size), size)
+        size = even_size(len(tokens), TILE_CAPTIONS * jax.local_device_count())
+        return _joined(self._encode_text, variables, slices(tokens, size), size)
 
     def encode_images(self, variables: Variables, features: Iterable[np.ndarray], batch_size: int) -> np.ndarray:
         return _joined(self._encode_image, variables, features, batch_size)
 
     def encode_stored(self, variables: Variables, store: Features, rows: np.ndarray) -> np.ndarray:
-        size = _even_size(len(rows), self.rows_at_once())
-        return self.encode_images(variables, map(store.gather, _slices(rows, size)), size)
+        size = even_size(len(rows), self.rows_at_once())
+        return self.encode_images(variables, map(store.gather, slices(rows, size)), size)
 
     def tiled(self, images: np.ndarray, tile: int | None = None) -> ImageTiles:
         """By default a tile has as many images as keep the work on its pairs within some hundred megabytes."""
         regions = math.prod(images.shape[1:-1])
-        size = _even_size(len(images), tile or (8192 if self.model.factored else math.ceil(256 / regions)))
-        tiles = [devices.pad_rows(part, size)[None] for part in _slices(images, size)]
+        size = even_size(len(images), tile or (8192 if self.model.factored else math.ceil(256 / regions)))
+        tiles = [devices.pad_rows(part, size)[None] for part in slices(images, size)]
         return ImageTiles(jax.device_put(tiles, devices.replicated()), len(images))
 
     def scores(
@@ -70,8 +71,8 @@ class Retriever(Blueprint):
         self, variables: Variables, tokens: np.ndarray, images: ImageTiles, tile: int | None = None
     ) -> Iterator[Float[np.ndarray, "captions images"]]:
         """Yields the rows of the score matrix, a tile's captions at a time."""
-        size = _even_size(len(tokens), tile or TILE_CAPTIONS * jax.local_device_count())
-        for texts in devices.map_batches(self._encode_text, variables, _slices(tokens, size), size):
+        size = even_size(len(tokens), tile or TILE_CAPTIONS * jax.local_device_count())
+        for texts in devices.map_batches(self._encode_text, variables, slices(tokens, size), size):
             yield self.scores(variables, texts, images, size)
 
     @functools.cached_property
@@ -95,12 +96,3 @@ def _joined(compiled: Callable, variables: Variables, batches: Iterable[np.ndarr
     return np.concatenate(
         list(devices.map_batches(compiled, variables, batches, size)), dtype=np.float32, casting="unsafe"
     )
-
-
-def _even_size(count: int, limit: int) -> int:
-    """Returns the size of the fewest parts within `limit`, made equal so that the last needs little padding."""
-    return math.ceil(count / math.ceil(count / limit)) if count else 1
-
-
-def _slices(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return (array[start : start + size] for start in range(0, len(array), size))

@@ -15,6 +15,7 @@ from mutan_jax.data.published_vectors import read_vectors
 from mutan_jax.data.skip_thoughts import SkipThoughts
 from mutan_jax.data.store import is_list_of_regions
 from mutan_jax.data.text import UNKNOWN_WORD, common_words
+from mutan_jax.devices import slices
 from mutan_jax.errors import UserError
 from mutan_jax.models import Normalization
 from mutan_jax.tasks.blueprint import Blueprint, Inputs
@@ -104,4 +105,4 @@ def _present(image: np.ndarray) -> np.ndarray:
 
 
 def _batches(store: Features, rows: np.ndarray) -> Iterator[np.ndarray]:
-    return (store.gather(rows[start : start + 64]) for start in range(0, len(rows), 64))
+    return map(store.gather, slices(rows, 64))

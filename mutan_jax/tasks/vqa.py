@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from mutan_jax.config import trained_splits
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.extra import without_held_out_photos
+from mutan_jax.data.joined import Gather
 from mutan_jax.data.sampler import batch_rows, step_generator
 from mutan_jax.data.store import FeatureStore
 from mutan_jax.data.targets import make_targets
@@ -55,6 +56,7 @@ class VqaTask:
         vocabulary = vocabulary or Vocabulary(starting_words(config, train["question"].to_pylist(), earlier), classes)
         self.blueprint = Answerer(config, vocabulary, stores[0].shape, stores[0].origin)
         self._train = Inputs.joined([self.blueprint.inputs(*each) for each in zip(tables, stores, strict=True)])
+        self.store, self.images = self._train.store, np.unique(self._train.feature_rows)
         if self.validates:
             self._val_questions = dataset.split("val")
             self._val = self.blueprint.inputs(self._val_questions, stores[0])
@@ -71,12 +73,14 @@ class VqaTask:
     def template(self) -> Variables:
         return self.blueprint.template()
 
-    def batch(self, step: int, places: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+    def batch(
+        self, step: int, places: np.ndarray | slice = slice(None), gather: Gather | None = None
+    ) -> dict[str, np.ndarray]:
         rows = batch_rows(self._config.seed, step, self._config.batch_size, self.examples)
         targets = self._targets.take(rows)
         if self._config.answers.targets == "sampled":
             targets = targets.sample(step_generator(self._config.seed, step))
-        return self._train.take(rows[places]) | targets.take(places)._asdict()
+        return self._train.take(rows[places], gather) | targets.take(places)._asdict()
 
     def loss(self, variables: Variables, batch: Mapping[str, Array], keys: Key[Array, "batch"]) -> dict[str, Array]:
         return self.blueprint.loss(variables, batch, keys)

@@ -51,7 +51,7 @@ class ParallelStep:
         devices = jax.local_device_count()
         inputs = batch, np.tile(news, (devices, 1))
         if self._mode != "pmap":
-            return self.jitted(state, *jax.make_array_from_process_local_data(self.by_row, inputs))
+            return self.jitted(state, *multihost_utils.host_local_array_to_global_array(inputs, self._mesh, _BY_ROW))
         # Unlike `jit`, `pmap` takes and returns each host's own arrays.
         stacked = jax.tree.map(lambda x: einops.rearrange(x, "(d b) ... -> d b ...", d=devices), inputs)
         state, means, news = self._pmapped(self._local(state), *stacked)

@@ -15,10 +15,12 @@ from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from mutan_jax import devices, hosts
+from mutan_jax.data.joined import Gather
 from mutan_jax.data.pipeline import feed
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.optimizers import make_optimizer, make_schedule
 from mutan_jax.training.parallel import ParallelStep
+from mutan_jax.training.placement import Placement
 from mutan_jax.training.step import TrainState, Variables, create_state
 from mutan_jax.training.task import Task
 
@@ -62,14 +64,15 @@ class Stepper:
         self, pauses_at: Callable[[int], bool], asked_to_stop: Callable[[], bool], done: Callable[[int, float], None]
     ) -> Iterator[Pause]:
         """Takes the remaining steps. It calls `done(step, loss)` as the devices finish each, a little behind."""
-        batches = feed(self._own_rows, self._start, self._end)
+        placement = Placement(self._task.store, self._task.images)
+        batches = feed(functools.partial(self._own_rows, placement.gather), self._start, self._end)
         in_flight: collections.deque[PyTree] = collections.deque()
         history, waited, stopping, began = [], 0.0, False, time.perf_counter()
         for step in range(self._start + 1, self._end + 1):
             asked = time.perf_counter()
             batch = next(batches)
             news = np.array([time.perf_counter() - asked, asked_to_stop()], np.float32)
-            self._state, *results = self._step(self._state, batch, news)
+            self._state, *results = self._step(self._state, placement.place(batch), news)
             in_flight.append((step, *results))
             while len(in_flight) > (0 if stopping or pauses_at(step) else _STEPS_IN_FLIGHT):
                 finished, means, (longest_wait, any_asked) = jax.device_get(in_flight.popleft())
@@ -94,12 +97,12 @@ class Stepper:
             variables = self._task.init(_keys(self._config)[0]) if hosts.is_leader() else zeros
         return multihost_utils.broadcast_one_to_all(variables)
 
-    def _own_rows(self, step: int) -> dict[str, np.ndarray]:
+    def _own_rows(self, gather: Gather, step: int) -> dict[str, np.ndarray]:
         """Padding repeats the last row, so that it is as finite and well-formed as real data."""
         size = self._config.batch_size
         padded = padded_batch_size(self._config, jax.device_count())
         places = np.arange(padded)[hosts.share(padded)]
-        return self._task.batch(step, np.minimum(places, size - 1)) | {"valid": places < size}
+        return self._task.batch(step, np.minimum(places, size - 1), gather) | {"valid": places < size}
 
 
 def padded_batch_size(config: ConfigDict, device_count: int) -> int:

@@ -6,11 +6,14 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Array, Key
 
+from mutan_jax.data.joined import Features, Gather
 from mutan_jax.training.step import Variables
 
 
 class Task(Protocol):
     examples: int  # In one epoch.
+    store: Features
+    images: np.ndarray  # The rows of the store that training reads.
     validates: bool  # If not, the weights that would have been validated are all kept, for the user to choose among.
     accumulates_itself: bool  # The loss relates rows to each other, so it takes them all and cuts up its own work.
 
@@ -20,8 +23,11 @@ class Task(Protocol):
     def template(self) -> Variables:
         """Returns their shapes and types, cheaply."""
 
-    def batch(self, step: int, places: np.ndarray | slice = ...) -> dict[str, np.ndarray]:
-        """Reads some rows, by default all, of the global batch that follows `step` steps: always the same one."""
+    def batch(self, step: int, places: np.ndarray | slice = ..., gather: Gather | None = None) -> dict[str, np.ndarray]:
+        """Reads some rows, by default all, of the global batch that follows `step` steps: always the same one.
+
+        `gather` stands in for that of the `store`.
+        """
 
     def loss(self, variables: Variables, batch: Mapping[str, Array], keys: Key[Array, "batch"]) -> dict[str, Array]:
         """Is the `LossFunction` of `train_step`."""

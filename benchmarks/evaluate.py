@@ -1,0 +1,41 @@
+"""`mutan evaluate` on 20,000 questions, five to an image, against the peer.
+
+Ours is the whole process, on its second call. The peer's is its forward passes alone, timed on a sample of the batches.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.arithmetic import evaluation_flops, matrix_rates
+from benchmarks.measure import apart, mutan
+from benchmarks.side_by_side import DTYPES, HEADER, PRESETS, peer_costs, print_row
+from benchmarks.synthetic import questions_in, write_untrained
+from mutan_jax.config import load_config
+from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.store import FeatureStore
+from mutan_jax.tasks.blueprint import feature_kind
+from mutan_jax.tasks.vqa import VqaTask
+
+PEER_BATCHES = 12
+
+
+def main(scratch: Path) -> None:
+    dataset = Dataset(questions_in(scratch))
+    matrix_rates()
+    print(HEADER)
+    for preset in PRESETS:
+        blueprint = VqaTask(config := load_config(preset), dataset).blueprint
+        inputs = blueprint.inputs(dataset.split("test"), FeatureStore(dataset.features_folder, feature_kind(config)))
+        size, count = config.batch_size, len(inputs.tokens)
+        batches = (
+            inputs.take(slice(start, start + size)) for start in np.linspace(0, count - size, PEER_BATCHES, dtype=int)
+        )
+        peers = peer_costs(blueprint, batches, scratch, training=False)
+        flops = evaluation_flops(config, inputs.tokens, len(np.unique(inputs.feature_rows)))
+        for dtype in DTYPES:
+            run = apart(write_untrained, scratch / f"{preset}-{dtype}", preset, dataset.folder, {"dtype": dtype})
+            mutan("predict", run, "--out", scratch / "results.json")
+            peer, form = peers[dtype]
+            ours = mutan("evaluate", run, "--split", "test")
+            print_row(preset, dtype, ours, peer._replace(seconds=peer.seconds * count / size), form, flops)

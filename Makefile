@@ -18,7 +18,7 @@ test-full: test $(VENV)/.installed-benchmark $(VENV)/.installed-browser
 	XLA_FLAGS= $(BIN)/pytest -m slow
 
 benchmark: $(VENV)/.installed-benchmark
-	$(BIN)/pip install --quiet --no-deps block.bootstrap.pytorch==0.1.6  # Its fusions need none of its many dependencies.
+	$(BIN)/pip install --quiet --no-deps block.bootstrap.pytorch==0.1.6 bootstrap.pytorch==0.0.13  # The fusions need no more.
 	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:

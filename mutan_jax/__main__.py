@@ -1,5 +1,5 @@
 import sys
 
-from mutan_jax.cli import program
+from mutan_jax.cli import main
 
-sys.exit(program())
+sys.exit(main())

@@ -6,32 +6,21 @@ import io
 import logging
 import os
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import platformdirs
-
 from mutan_jax.cli.arguments import parse
-from mutan_jax.cli.huge_pages import restart_with_huge_pages
+from mutan_jax.cli.process import set_up_process
 from mutan_jax.errors import UserError
 
 logger = logging.getLogger("mutan_jax")
 
 
-def program() -> int:
-    """Is `main` in a process of its own, which it may set up as it likes."""
-    restart_with_huge_pages()
-    cache = platformdirs.user_cache_path("mutan-jax") / "compiled"
-    for name, value in {"DIR": cache, "MAX_SIZE": 2**30}.items():
-        os.environ.setdefault(f"JAX_COMPILATION_CACHE_{name}", str(value))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It then only compiles.
-    return main(sys.argv[1:])
-
-
-def main(argv: Sequence[str]) -> int:
-    command, options, job = parse(argv)
+def main(argv: Sequence[str] | None = None) -> int:
+    """Without `argv`, it is the program, and sets up its process as it likes."""
+    command, options, job = parse(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        set_up_process()
     handler = logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

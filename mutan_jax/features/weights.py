@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import einops
-import jax
 import numpy as np
 import safetensors.numpy
 from flax import traverse_util
@@ -75,19 +74,17 @@ def _convert(tensors: dict[str, np.ndarray]) -> tuple[ResNet, dict[str, Any]]:
     )
     if not all(model.depths):
         raise ValueError(f"its stages have {model.depths} blocks")
-    pixels = jax.ShapeDtypeStruct((1, 32, 32, 3), np.float32)
-    shapes = traverse_util.flatten_dict(jax.eval_shape(model.init, jax.random.key(0), pixels)["params"])
     params = {}
-    for path in [path[:-1] for path in shapes if path[-1] == "kernel"]:
+    for path, shape in model.kernel_shapes().items():
         conv, norm = names_of(path)
         kernel = einops.rearrange(tensors[f"{conv}.weight"], "o i h w -> h w i o")
-        if kernel.shape != shapes[*path, "kernel"].shape:
+        if kernel.shape != shape:
             raise ValueError(f"{conv}.weight has the shape {tensors[f'{conv}.weight'].shape}")
         gain, shift, mean, variance = (
             tensors[f"{norm}.{part}"].astype(np.float32) for part in ("weight", "bias", "running_mean", "running_var")
         )
         scale = gain / np.sqrt(variance + _BATCH_NORM_EPSILON)
-        params[path] = {"kernel": np.ascontiguousarray(kernel * scale), "bias": shift - mean * scale}
+        params[path] = {"kernel": np.multiply(kernel, scale, order="C"), "bias": shift - mean * scale}
     return model, traverse_util.unflatten_dict(params)
 
 

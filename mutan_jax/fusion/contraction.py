@@ -1,7 +1,7 @@
 """An einsum between a question and an image, in the order that their shapes make cheapest."""
 
 import string
-from collections.abc import Sized
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,19 +18,37 @@ def contract(equation: str, q: Array, v: Array, *factors: Array) -> Float[Array,
     leading axis, only where it is really present, lets it see that the question's share of the work is done once.
     """
     named, q_shape, v_shape, leading = _named(equation, q.shape, v.shape)
-    result = jnp.einsum(named, q.reshape(q_shape), v.reshape(v_shape), *factors, optimize=_search(factors))
+    (inputs, output), arrays = named.split("->"), [q.reshape(q_shape), v.reshape(v_shape), *factors]
+    terms = list(zip(inputs.split(","), arrays, strict=True))
+    for places, step in _steps(named, [array.shape for array in arrays]):
+        # What varies with the example goes first, so that both sides' products come out in one layout.
+        used = sorted((terms.pop(place) for place in places), key=lambda term: set(term[0]) <= set(equation))
+        terms.append(_contracted(used, step.partition("->")[2]))
+    result = jnp.einsum(f"{terms[0][0]}->{output}", terms[0][1])
     return result.reshape(leading + result.shape[result.ndim - len(equation.partition("->")[2]) :])
 
 
 def contraction_order(equation: str, q: Shape, v: Shape, *factors: Shape) -> list[str]:
     """Returns the einsums that `contract` does in turn, for operands of these shapes."""
     named, q, v, _ = _named(equation, q, v)
-    _, plan = opt_einsum.contract_path(named, q, v, *factors, shapes=True, optimize=_search(factors))
-    return [step[2] for step in plan.contraction_list]
+    return [step for _, step in _steps(named, [q, v, *factors])]
 
 
-def _search(factors: Sized) -> Any:
-    return "optimal" if len(factors) <= 4 else "dp"  # Trying every order takes factorial time.
+def _steps(equation: str, shapes: Sequence[Shape]) -> list[tuple[tuple[int, ...], str]]:
+    """Returns the places of the operands that each step uses up, and its equation."""
+    search: Any = "optimal" if len(shapes) <= 6 else "dp"  # Trying every order takes factorial time.
+    _, plan = opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=search)
+    return [(step[0], step[2]) for step in plan.contraction_list]
+
+
+def _contracted(terms: Sequence[tuple[str, Array]], kept: str) -> tuple[str, Array]:
+    """Leaves the `kept` axes in the order in which a product makes them, so that nothing is transposed."""
+    axes, arrays = zip(*terms, strict=True)
+    shared_first = sorted(dict.fromkeys("".join(axes)), key=lambda axis: not all(axis in each for each in axes))
+    output = "".join(axis for axis in shared_first if axis in kept)
+    if len(axes) == 2 and sorted(axes[0]) == sorted(axes[1]) == sorted(shared_first):  # This is no matrix product.
+        return output, jnp.einsum(f"{axes[0]}->{output}", arrays[0] * jnp.einsum(f"{axes[1]}->{axes[0]}", arrays[1]))
+    return output, jnp.einsum(f"{','.join(axes)}->{output}", *arrays)
 
 
 def _named(equation: str, q: Shape, v: Shape) -> tuple[str, Shape, Shape, Shape]:

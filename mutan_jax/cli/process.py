@@ -1,0 +1,36 @@
+"""What the program does for its own speed, and a library may not do to its host's process."""
+
+import gc
+import os
+import platform
+import sys
+import warnings
+
+import platformdirs
+
+_HUGE_PAGES = "glibc.malloc.hugetlb"
+
+
+def set_up_process() -> None:
+    """Leaves alone whatever the user has set."""
+    _restart_with_huge_pages()
+    gc.set_threshold(100_000)  # Importing and tracing make millions of objects that all stay.
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": platformdirs.user_cache_path("mutan-jax") / "compiled",
+        "JAX_COMPILATION_CACHE_MAX_SIZE": 2**30,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0.02,
+    }
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ.update({name: os.environ.get(name, str(value)) for name, value in cache.items()})
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It then compiles.
+
+
+def _restart_with_huge_pages() -> None:
+    """XLA's CPU maps a step's working memory anew each time, and in small pages the faults take a fifth of the step.
+
+    glibc reads this setting only as a process starts, so the process is replaced, under its own id.
+    """
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and _HUGE_PAGES not in tunables:
+        environment = os.environ | {"GLIBC_TUNABLES": f"{tunables}:{_HUGE_PAGES}=1".lstrip(":")}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)

@@ -1,6 +1,7 @@
 """`mutan evaluate` on 20,000 questions, five to an image, against the peer.
 
-Ours is the whole process, on its second call. The peer's is its forward passes alone, timed on a sample of the batches.
+Ours is `mutan_jax.evaluate` in a new process, from opening the run to the score, with the compilation cache filled. The
+peer's is its forward passes alone, timed on a sample of the batches. Neither counts its imports.
 """
 
 from pathlib import Path
@@ -8,20 +9,27 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.arithmetic import evaluation_flops, matrix_rates
-from benchmarks.measure import apart, mutan
+from benchmarks.measure import apart, mutan, seconds_of
 from benchmarks.side_by_side import DTYPES, HEADER, PRESETS, peer_costs, print_row
 from benchmarks.synthetic import questions_in, write_untrained
+from mutan_jax.cli.process import keep_compilations
 from mutan_jax.config import load_config
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.store import FeatureStore
+from mutan_jax.run import evaluate
 from mutan_jax.tasks.blueprint import feature_kind
 from mutan_jax.tasks.vqa import VqaTask
 
 PEER_BATCHES = 12
 
 
+def _of_the_call(run: Path) -> float:
+    return seconds_of(lambda: evaluate(run, split="test"))
+
+
 def main(scratch: Path) -> None:
     dataset = Dataset(questions_in(scratch))
+    keep_compilations()
     matrix_rates()
     print(HEADER)
     for preset in PRESETS:
@@ -37,5 +45,7 @@ def main(scratch: Path) -> None:
             run = apart(write_untrained, scratch / f"{preset}-{dtype}", preset, dataset.folder, {"dtype": dtype})
             mutan("predict", run, "--out", scratch / "results.json")
             peer, form = peers[dtype]
-            ours = mutan("evaluate", run, "--split", "test")
+            whole = mutan("evaluate", run, "--split", "test")
+            print(f"{'':23}(the next row takes {whole.seconds:.1f} s as a whole command)")
+            ours = whole._replace(seconds=apart(_of_the_call, run))
             print_row(preset, dtype, ours, peer._replace(seconds=peer.seconds * count / size), form, flops)

@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ def cost_per_batch(sizes: dict[str, Any], batches: Sequence[Path], form: tuple[s
         model.seq2vec = PackedEncoder(sizes["words"], sizes["config"]["encoder"])
     model.to(DEVICE).train(training)
     if "compile" in form:  # Part by part, as the whole would compile anew for each longest question.
+        warnings.filterwarnings("ignore", module="torch._dynamo")  # Of the authors' dropout, which it leaves as it is.
         model.answer = torch.compile(model.answer)
         if "cudnn" not in form:
             model.seq2vec.rnn.gru_cell.compile()

@@ -33,6 +33,7 @@ _COMMON: dict[str, Any] = {
     "dtype": "float32",
     "parallel": "jit",
     "accumulation": 1,
+    "features_share": 0.4,
     "log_every": 50,
     "checkpoint_every": 1000,
     "evaluate_every": 0,
@@ -113,7 +114,7 @@ _MAY_BE_ZERO = {
     "margin",
     "cosine_scale",
 }
-_RATES = ("dropout", "smoothing")
+_RATES = ("dropout", "smoothing", "share")
 
 ConfigLike: TypeAlias = ConfigDict | PathLike
 

@@ -25,7 +25,7 @@ from mutan_jax.training.metric_log import EVENTS
 
 # These leave the weights after any given step as they are, but for rounding; the end is checked on its own.
 _FREE_TO_CHANGE = {"parallel", "accumulation", "log_every", "checkpoint_every", "patience", "steps", "epochs"}
-_FREE_TO_CHANGE |= {"profile.start", "profile.steps"}
+_FREE_TO_CHANGE |= {"features_share", "profile.start", "profile.steps"}
 _WRITTEN_BY_TRAINING = ("checkpoints", LINES, EVENTS)
 
 
@@ -64,7 +64,7 @@ def train(
         except jax.errors.JaxRuntimeError as error:
             if "out of memory" not in str(error).lower():
                 raise
-            advice = "Repeat the command with a higher --config.accumulation, or with --config.parallel=fsdp."
+            advice = "Repeat the command with a higher --config.accumulation, parallel=fsdp or features_share=0."
             raise UserError(f"{folder} has stopped: {str(error).splitlines()[0]} {advice}") from error
 
 

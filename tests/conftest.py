@@ -1,6 +1,7 @@
 import os
 import shutil
 
+import huggingface_hub.constants
 import jax
 import pytest
 from hypothesis import settings
@@ -19,6 +20,8 @@ if jax.__version_info__ < (0, 11):  # Compiling is most of the tests' time. An X
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_each_program_once(tmp_path_factory):
+    os.environ.setdefault("HF_HOME", huggingface_hub.constants.HF_HOME)
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))  # For the program, where a test starts it.
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

@@ -33,7 +33,13 @@ def test_the_program_gives_the_runs_logits_for_any_batch(run, exported):
         np.testing.assert_allclose(program.call(tokens[:size], features[:size]), expected[:size], atol=1e-4)
 
 
-@pytest.mark.parametrize(("preset", "changes"), [("tiny_retrieval", {}), ("mcnn_phl", {"text.max_words": 12})])
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        ("tiny_retrieval", {"dtype": "bfloat16", "model.encoder.kind": "gru", "model.encoder.size": 8}),
+        ("mcnn_phl", {"text.max_words": 12}),
+    ],
+)
 def test_a_matchers_program_scores_all_pairs(preset, changes, tmp_path):
     blueprint = Retriever(mutan_jax.load_config(preset, changes), Vocabulary(["UNK", "a", "b"]), (7,), {})
     RunRecord(blueprint, None, {}).write_with(jax.jit(blueprint.init)(jax.random.key(0)), 1, tmp_path / "run")
@@ -43,7 +49,11 @@ def test_a_matchers_program_scores_all_pairs(preset, changes, tmp_path):
         jax.export.deserialize(bytearray((tmp_path / "out" / PROGRAM).read_bytes())),
     )
     inputs = inputs_of(run, ["a b", "b a c " * 4], 3)
-    np.testing.assert_allclose(program.call(*inputs), jax.jit(run.model.apply)(run.variables, *inputs), atol=1e-4)
+    np.testing.assert_allclose(
+        program.call(*inputs),
+        jax.jit(run.model.apply)(run.variables, *inputs),
+        atol=0.1 if "dtype" in changes else 1e-4,
+    )
 
 
 def test_an_export_loads_from_a_folder_or_the_hub_and_answers_as_the_run(run, exported, source, data, monkeypatch):

@@ -15,6 +15,11 @@ def set_up_process() -> None:
     """Leaves alone whatever the user has set."""
     _restart_with_huge_pages()
     gc.set_threshold(100_000)  # Importing and tracing make millions of objects that all stay.
+    keep_compilations()
+
+
+def keep_compilations() -> None:
+    """Takes effect where JAX is imported later."""
     cache = {
         "JAX_COMPILATION_CACHE_DIR": platformdirs.user_cache_path("mutan-jax") / "compiled",
         "JAX_COMPILATION_CACHE_MAX_SIZE": 2**30,

@@ -60,11 +60,14 @@ class Extractor:
         pixels = jax.ShapeDtypeStruct((1, self.size, self.size, 3), np.uint8)
         return {kind: out.shape[1:] for kind, out in jax.eval_shape(self._features, self._params, pixels).items()}
 
+    def batch_size(self, photos: int) -> int:
+        """A CPU is fastest while the activations stay in its cache; an accelerator needs work to fill it."""
+        pixels_per_device = 448**2 * (1 if jax.default_backend() == "cpu" else 32)
+        return max(1, min(photos, jax.local_device_count() * max(1, pixels_per_device // self.size**2)))
+
     def __call__(self, photos: Sequence[Photo]) -> Iterator[dict[str, np.ndarray]]:
         """Yields batches of features. Threads decode the next photos while the devices work."""
-        # A CPU is fastest while the activations stay in its cache; an accelerator needs work to fill it.
-        pixels_per_device = 448**2 * (1 if jax.default_backend() == "cpu" else 32)
-        size = max(1, min(len(photos), jax.local_device_count() * max(1, pixels_per_device // self.size**2)))
+        size = self.batch_size(len(photos))
         with ThreadPoolExecutor() as pool:
             chunks = devices.slices(photos, size)
             decoding = ([pool.submit(load_photo, photo, self.size) for photo in chunk] for chunk in chunks)

@@ -2,7 +2,6 @@
 
 import string
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import opt_einsum
@@ -36,7 +35,7 @@ def contraction_order(equation: str, q: Shape, v: Shape, *factors: Shape) -> lis
 
 def _steps(equation: str, shapes: Sequence[Shape]) -> list[tuple[tuple[int, ...], str]]:
     """Returns the places of the operands that each step uses up, and its equation."""
-    search: Any = "optimal" if len(shapes) <= 6 else "dp"  # Trying every order takes factorial time.
+    search = opt_einsum.DynamicProgramming("combo-16", search_outer=True)  # Writing a value costs as 16 operations do.
     _, plan = opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=search)
     return [(step[0], step[2]) for step in plan.contraction_list]
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -11,6 +12,7 @@ import numpy as np
 from mutan_jax.config import dotted
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.store import FeatureStore, to_half
+from mutan_jax.devices import slices
 from mutan_jax.errors import UserError
 from mutan_jax.features.extract import Extractor
 from mutan_jax.features.photos import Photo
@@ -58,7 +60,7 @@ class Run(Generic[SomeBlueprint]):
     def features(self, image: Image) -> np.ndarray:
         """Returns a batch of one, rounded as the features of training were."""
         if not isinstance(image, np.ndarray | jax.Array):
-            return to_half(next(self.extractor([image]))[feature_kind(self.config)], [str(image)])
+            return next(self.photo_features([image]))
         *grid, channels = shape = self.blueprint.shape
         if "imported" in self.blueprint.origin and image.shape[-1:] == (channels,) and image.ndim > bool(grid):
             to_half(np.asarray(image)[None], ["the array given"])
@@ -66,6 +68,14 @@ class Run(Generic[SomeBlueprint]):
         if image.shape not in (shape, (math.prod(grid), channels)):
             raise UserError(f"The features have the shape {image.shape}, but the model of {self.folder} takes {shape}.")
         return to_half(np.reshape(image, (1, *shape)), ["the array given"])
+
+    def photo_features(self, photos: Sequence[Photo], names: Sequence[object] = ()) -> Iterator[np.ndarray]:
+        """Yields the extractor's batches. `names` stand for the photos in messages."""
+        named = slices(names or photos, self.extractor.batch_size(len(photos)))
+        return (
+            to_half(batch[feature_kind(self.config)], own)
+            for batch, own in zip(self.extractor(photos), named, strict=True)
+        )
 
     @functools.cached_property
     def extractor(self) -> Extractor:

@@ -15,7 +15,6 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from mutan_jax.data.dataset import MANIFEST
-from mutan_jax.data.store import to_half
 from mutan_jax.devices import slices
 from mutan_jax.errors import UserError, first_few
 from mutan_jax.features.photos import Photo, load_photo, locate_photos
@@ -23,7 +22,6 @@ from mutan_jax.files import PathLike, photos_among
 from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.run.base import Image, Run
 from mutan_jax.run.kept import kept_encodings
-from mutan_jax.tasks.blueprint import feature_kind
 from mutan_jax.tasks.retriever import ImageTiles, Retriever
 
 logger = logging.getLogger(__name__)
@@ -162,8 +160,9 @@ class Gallery:
                 if photos := {
                     item: photo for item, photo in zip(chunk, pool.map(decoded, chunk), strict=True) if photo
                 }:
-                    batches = [batch[feature_kind(run.config)] for batch in extractor(list(photos.values()))]
-                    features = to_half(np.concatenate(batches), [str(files[item]) for item in photos])
+                    features = np.concatenate(
+                        list(run.photo_features(list(photos.values()), [files[n] for n in photos]))
+                    )
                     yield (
                         np.array(list(photos)),
                         self._retriever.encode_images(run.variables, [features], _PHOTOS_AT_ONCE),

@@ -1,13 +1,15 @@
 """A trained matcher: its recall, its embeddings, and search."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from mutan_jax import hosts
 from mutan_jax.errors import UserError
+from mutan_jax.features.photos import Photo
 from mutan_jax.files import PathLike
 from mutan_jax.run.base import Image, Run
 from mutan_jax.run.gallery import Gallery, Results
@@ -39,7 +41,11 @@ class RetrievalRun(Run[Retriever]):
     def embed_images(self, images: Sequence[Image]) -> Float[np.ndarray, "images k"]:
         """Takes files, Pillow images or arrays of features."""
         self._require_factored(images)
-        return self.blueprint.encode_images(self.variables, map(self.features, images), 1)
+        if any(isinstance(image, np.ndarray | jax.Array) for image in images):  # Their regions may differ in number.
+            return self.blueprint.encode_images(self.variables, map(self.features, images), 1)
+        return self.blueprint.encode_images(
+            self.variables, self.photo_features(cast(Sequence[Photo], images)), self.extractor.batch_size(len(images))
+        )
 
     def gallery(self, source: PathLike | None = None, split: str | None = None) -> Gallery:
         """Opens a data set (by default the one of training) or a folder of photos, to search many times."""

@@ -15,16 +15,15 @@ from mutan_jax.data.store import DTYPE
 
 logger = logging.getLogger(__name__)
 
-_SHARE_OF_MEMORY = 0.4
 _BYTES_AT_ONCE = 2**28
 
 
 class Placement:
-    """Keeps the features of `images`, which are rows of `store` in rising order, on each device if they fit."""
+    """Keeps the features of `images`, rows of `store` in rising order, on each device if they fit in a `share` of it."""
 
-    def __init__(self, store: Features, images: np.ndarray) -> None:
+    def __init__(self, store: Features, images: np.ndarray, share: float) -> None:
         self._store, self._images, self._table = store, images, None
-        if (size := len(self._images) * math.prod(store.shape) * DTYPE.itemsize) <= room_on_a_device():
+        if (size := len(self._images) * math.prod(store.shape) * DTYPE.itemsize) <= share * device_memory():
             logger.info("Keeping %.1f GB of features on each device", size / 1e9)
             self._table = self._uploaded(max(1, len(self._images) * _BYTES_AT_ONCE // size))
         self._take = devices.data_parallel(lambda table, places: table[places])
@@ -48,6 +47,6 @@ class Placement:
         return table
 
 
-def room_on_a_device() -> float:
+def device_memory() -> int:
     """Is 0 on a CPU, where the page cache holds the features already."""
-    return _SHARE_OF_MEMORY * (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)

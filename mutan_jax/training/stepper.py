@@ -64,7 +64,7 @@ class Stepper:
         self, pauses_at: Callable[[int], bool], asked_to_stop: Callable[[], bool], done: Callable[[int, float], None]
     ) -> Iterator[Pause]:
         """Takes the remaining steps. It calls `done(step, loss)` as the devices finish each, a little behind."""
-        placement = Placement(self._task.store, self._task.images)
+        placement = Placement(self._task.store, self._task.images, self._config.features_share)
         batches = feed(functools.partial(self._own_rows, placement.gather), self._start, self._end)
         in_flight: collections.deque[PyTree] = collections.deque()
         history, waited, stopping, began = [], 0.0, False, time.perf_counter()

@@ -3,19 +3,30 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from flax import traverse_util
 
+import mutan_jax
 from mutan_jax import load_config
+from mutan_jax.cli.arguments import parse
 from mutan_jax.config import presets
 from mutan_jax.fusion.registry import BUILT_IN, FUSIONS
 from tests import toy
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def commands_of(page):
+    """Returns the arguments of each whole command: one with no shell variable, brackets or dots in it."""
+    lines = re.findall(r"^ *mutan (.*)", page.read_text().replace("\\\n", " "), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines if not re.search(r"[$[{]|\.\.\.", line)]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{page}.md" for page in ("training", "retrieval", "fusions", "experiments"))]
+    "page",
+    ["README.md", *(f"docs/{page}.md" for page in ("training", "retrieval", "fusions", "experiments", "sharing"))],
 )
 def test_the_python_examples_run(page, run, matcher_run, source, tmp_path, monkeypatch):
     (tmp_path / "runs").mkdir()
@@ -24,6 +35,9 @@ def test_the_python_examples_run(page, run, matcher_run, source, tmp_path, monke
     (tmp_path / "photos").symlink_to(source / "test2015")
     (tmp_path / "photo.jpg").symlink_to(next(source.rglob("*.jpg")))
     monkeypatch.chdir(tmp_path)
+    if "sharing" in page:
+        mutan_jax.export(run, "exports/mutan")
+        np.save("features.npy", np.ones((2, 2, 32)))
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
     for example in examples:
@@ -54,6 +68,48 @@ def test_four_commands_go_from_photos_and_a_spreadsheet_to_a_model(
         sooner = ["--config.steps=100", "--config.batch_size=16"] * ("train" in command)
         best = mutan(*shlex.split(command)[1:], *sooner).out.partition("\n")[0]
     assert best.endswith("  red") if task == "vqa" else toy.color_of(int(best[-16:-4])) == "red"
+
+
+def test_every_command_in_the_docs_parses_and_names_keys_that_exist():
+    commands = [arguments for page in PAGES for arguments in commands_of(page)]
+    assert len(commands) > 40
+    for _, options, _ in map(parse, commands):
+        if options.get("config") in presets():
+            assert load_config(options["config"], options.get("overrides"))
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_readme_and_the_guides_run(source, flickr, backbone, mutan, tmp_path, monkeypatch):
+    """They run as written, but on toy downloads and for two steps."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gradio.Blocks.block_thread", lambda page: None)
+    stand_ins = {
+        "downloads/vqa": source,
+        "downloads/flickr8k": flickr,
+        "photos": source / "test2015",
+        "DATA": "data/vqa",
+    }
+    for name, folder in (stand_ins | {f"microsoft/resnet-{n}": backbone for n in (50, 152)}).items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).symlink_to(folder)
+    shutil.copy(toy.photo(source, 101), "photo.jpg")
+    for page in ("README.md", "docs/retrieval.md", "docs/sharing.md", "docs/experiments.md"):
+        for arguments in commands_of(ROOT / page):
+            sooner = ["--config.steps=2", "--config.batch_size=4", "--config.text.vectors=random"] * (
+                arguments[0] == "train"
+            )
+            mutan(*(word.replace("a dog jumps into a lake", "a red wall") for word in arguments), *sooner)
+    assert all(Path(name).is_file() for name in ("results.json", "attention.png", "report.html", "runs/tuned/run.json"))
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            content = (page.parent / name if name else page).read_text(errors="ignore")
+            headings = [
+                re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in re.findall("^#+ (.*)", content, re.M)
+            ]
+            assert anchor in ["", *headings], (page.name, name)
 
 
 def test_every_preset_and_key_is_documented():

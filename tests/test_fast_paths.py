@@ -90,5 +90,10 @@ def test_large_rows_are_read_from_any_shard_in_any_order(tmp_path, monkeypatch):
 
 
 def test_the_benchmark_of_the_step_needs_no_tensorflow(data):
-    program = f"import sys; sys.modules['tensorflow'] = None; from benchmarks import train; train._of_the_step('tiny_vqa', 'bfloat16', {str(data)!r})"
+    program = f"""
+import sys
+from benchmarks import train
+assert train._of_the_step("tiny_vqa", "bfloat16", {str(data)!r}).seconds > 0
+assert "tensorflow" not in sys.modules
+"""
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -47,7 +47,7 @@ print(json.dumps(reports))
 """
     first, second = (list(zip(*json.loads(out), strict=True)) for out in run_program(program, hosts=2, devices=2))
     assert first[0] == second[0] == tuple(mutan_jax.evaluate(folder, **options) for folder, options in cases)
-    assert (first[1], second[1]) == ((7, 12, 0, 0), (8, 12, 1, 1))
+    assert (first[1], second[1]) == ((3, 12, 0, 0), (4, 12, 1, 1))  # Each image once.
     assert json.loads((tmp_path / "answers.json").read_text()) == mutan_jax.load(run).predict(split="val")
 
 

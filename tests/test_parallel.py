@@ -92,7 +92,7 @@ import json, mutan_jax
 from mutan_jax.tasks.vqa import VqaTask
 from mutan_jax.training.checkpoints import Checkpoint
 read, batch, save = set(), VqaTask.batch, Checkpoint.save
-VqaTask.batch = lambda self, step, places: read.update(places.tolist()) or batch(self, step, places)
+VqaTask.batch = lambda self, step, places, gather: read.update(places.tolist()) or batch(self, step, places, gather)
 def spy(self, step, trees, score=None):
     if "optimizer_state" in trees:
         kept = [trees["variables"]["params"], trees["optimizer_state"][1].nu]

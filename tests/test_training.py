@@ -76,7 +76,7 @@ def test_the_learning_rate_follows_the_batch_size(name, expected):
 
 def test_a_slow_input_shows_as_waiting(data, tmp_path, monkeypatch):
     batch = VqaTask.batch
-    monkeypatch.setattr(VqaTask, "batch", lambda self, step, rows: time.sleep(step == 11) or batch(self, step, rows))
+    monkeypatch.setattr(VqaTask, "batch", lambda self, step, *rest: time.sleep(step == 11) or batch(self, step, *rest))
     waits = dict(curve(train(data, tmp_path, log_every=1, checkpoint_every=99, evaluate_every=99), "input_wait"))
     assert max(waits, key=waits.get) == 12
     assert 0 <= min(waits.values()) < 0.5 < waits[12] <= 1
@@ -175,8 +175,8 @@ def test_training_stops_when_patience_runs_out_and_the_best_weights_are_the_ones
 def test_a_non_finite_loss_stops_the_run_at_its_last_good_checkpoint(data, tmp_path, monkeypatch):
     batch = VqaTask.batch
 
-    def poisoned(self, step, places):
-        return batch(self, step, places) | ({"weights": np.full((32, 1), np.nan, np.float32)} if step == 6 else {})
+    def poisoned(self, step, *rest):
+        return batch(self, step, *rest) | ({"weights": np.full((32, 1), np.nan, np.float32)} if step == 6 else {})
 
     monkeypatch.setattr(VqaTask, "batch", poisoned)
     with pytest.raises(UserError, match=r"loss is not finite at step 7.* checkpoint of step 6 is intact"):

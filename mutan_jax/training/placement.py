@@ -19,7 +19,7 @@ _BYTES_AT_ONCE = 2**28
 
 
 class Placement:
-    """Keeps the features of `images`, rows of `store` in rising order, on each device if they fit in a `share` of it."""
+    """Keeps the rows `images` of `store`, which must rise, on each device if they fit in a `share` of its memory."""
 
     def __init__(self, store: Features, images: np.ndarray, share: float) -> None:
         self._store, self._images, self._table = store, images, None

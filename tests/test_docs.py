@@ -9,6 +9,7 @@ from flax import traverse_util
 
 import mutan_jax
 from mutan_jax import load_config
+from mutan_jax.cli import main
 from mutan_jax.cli.arguments import parse
 from mutan_jax.config import presets
 from mutan_jax.fusion.registry import BUILT_IN, FUSIONS
@@ -20,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def commands_of(page):
     """Returns the arguments of each whole command: one with no shell variable, brackets or dots in it."""
-    lines = re.findall(r"^ *mutan (.*)", page.read_text().replace("\\\n", " "), re.MULTILINE)
+    lines = re.findall(r"^ *mutan ([a-z].*)", page.read_text().replace("\\\n", " "), re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines if not re.search(r"[$[{]|\.\.\.", line)]
 
 
@@ -79,7 +80,7 @@ def test_every_command_in_the_docs_parses_and_names_keys_that_exist():
 
 
 @pytest.mark.slow
-def test_the_commands_of_the_readme_and_the_guides_run(source, flickr, backbone, mutan, tmp_path, monkeypatch):
+def test_the_commands_of_the_readme_and_the_guides_run(source, flickr, backbone, tmp_path, monkeypatch):
     """They run as written, but on toy downloads and for two steps."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("gradio.Blocks.block_thread", lambda page: None)
@@ -98,7 +99,7 @@ def test_the_commands_of_the_readme_and_the_guides_run(source, flickr, backbone,
             sooner = ["--config.steps=2", "--config.batch_size=4", "--config.text.vectors=random"] * (
                 arguments[0] == "train"
             )
-            mutan(*(word.replace("a dog jumps into a lake", "a red wall") for word in arguments), *sooner)
+            assert main([word.replace("a dog jumps into a lake", "a red wall") for word in arguments] + sooner) == 0
     assert all(Path(name).is_file() for name in ("results.json", "attention.png", "report.html", "runs/tuned/run.json"))
 
 

@@ -12,6 +12,7 @@ from jax import ShapeDtypeStruct
 from ml_collections import ConfigDict
 
 from benchmarks.synthetic import ANSWERS, GRID, WORDS
+from mutan_jax.backend import as_for_an_accelerator
 from mutan_jax.data.store import DTYPE
 from mutan_jax.data.text import Vocabulary
 from mutan_jax.tasks.answerer import Answerer
@@ -27,7 +28,7 @@ _ARRAY = re.compile(r"[a-z]+(\d*)\[([\d,]*)\]")
 
 
 def traced_step(config: ConfigDict, mesh: Any, max_words: int = 0) -> Any:
-    """Returns what `jax.jit(step).trace` does, for the step that `mutan train` would run on `mesh`."""
+    """Returns `jax.jit(step).trace` of the step that `mutan train` would run on a `mesh` of accelerators."""
     is_vqa, shape = config.task == "vqa", GRID if feature_kind(config) == "grid" else GRID[-1:]
     vocabulary = Vocabulary([f"w{n}" for n in range(WORDS)], [f"a{n}" for n in range(ANSWERS * is_vqa)])
     blueprint = (Answerer if is_vqa else Retriever)(config, vocabulary, shape, {})
@@ -40,7 +41,8 @@ def traced_step(config: ConfigDict, mesh: Any, max_words: int = 0) -> Any:
     size = padded_batch_size(config, mesh.size)
     batch = {name: ShapeDtypeStruct((size, *shape), dtype) for name, (shape, dtype) in row.items()}
     step = ParallelStep(config.parallel, mesh, state, blueprint.loss, config.accumulation if is_vqa else 1)
-    return step.jitted.trace(state, batch, ShapeDtypeStruct((mesh.size, 2), np.float32))
+    with as_for_an_accelerator():
+        return step.jitted.trace(state, batch, ShapeDtypeStruct((mesh.size, 2), np.float32))
 
 
 def collective_bytes(compiled: Any) -> dict[str, int]:

@@ -1,5 +1,5 @@
 import sys
 
-from mutan_jax.cli import main
+from mutan_jax.cli import program
 
-sys.exit(main())
+sys.exit(program())

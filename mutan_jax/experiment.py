@@ -10,10 +10,12 @@ from ml_collections import ConfigDict
 from mutan_jax import hosts
 from mutan_jax.config import ConfigLike, differences, dotted, load_config, presets, trained_splits
 from mutan_jax.data.dataset import TEXT_COLUMN, Dataset
-from mutan_jax.data.store import FeatureStore, describe, same_origin
+from mutan_jax.data.origins import describe, same_origin
+from mutan_jax.data.store import FeatureStore
 from mutan_jax.errors import UserError
 from mutan_jax.files import AnyPath, PathLike, as_path
-from mutan_jax.run_folder import MANIFEST, RunRecord, find_run, read_weights
+from mutan_jax.run_folder import MANIFEST, RunRecord, find_run
+from mutan_jax.saved_weights import read_weights
 from mutan_jax.tasks.blueprint import feature_kind
 from mutan_jax.tasks.retrieval import RetrievalTask
 from mutan_jax.tasks.transfer import Earlier, require_fit
@@ -70,9 +72,9 @@ def train(
 
 def _of_any_run(config: ConfigLike) -> ConfigLike:
     """A preset's name is the preset, even beside a run of that name."""
-    if isinstance(config, ConfigDict) or config in presets() or not (as_path(config) / MANIFEST).exists():
+    if isinstance(config, ConfigDict) or config in presets() or str(config).endswith(".py"):
         return config
-    return RunRecord.read(as_path(config)).blueprint.config
+    return RunRecord.read(folder).blueprint.config if ((folder := find_run(config)) / MANIFEST).exists() else config
 
 
 def _digests(datasets: Sequence[Dataset]) -> dict[str, str]:

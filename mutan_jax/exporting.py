@@ -14,7 +14,8 @@ from mutan_jax.files import PathLike, as_path, write_atomically
 from mutan_jax.models import GruEncoder
 from mutan_jax.run import load
 from mutan_jax.run.base import Run
-from mutan_jax.run_folder import new_folder, write_safetensors
+from mutan_jax.run_folder import new_folder
+from mutan_jax.saved_weights import write_safetensors
 
 logger = logging.getLogger(__name__)
 

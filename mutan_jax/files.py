@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,7 @@ PathLike = str | os.PathLike[str]
 AnyPath: TypeAlias = Path | epath.Path  # A `Path` is local; the other is in a bucket.
 Zipped: TypeAlias = zipfile.Path
 
+_ENCODINGS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC  # Those that spreadsheets save in.
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
 
 
@@ -84,15 +86,21 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     """Returns a file's text, with any line ends as newlines."""
     content = read_bytes(path)
     # Not charset-normalizer, which takes some valid UTF-8, and some English in Windows-1252, for other code pages.
-    encoding = encoding or chardet.detect(content, max_bytes=len(content) + 1)["encoding"]
-    if encoding is None:
+    found = encoding or chardet.detect(content, encoding_era=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    if found is None:
         raise UserError(f"{path} is not a text file.")
-    if not encoding.lower().startswith(("ascii", "utf")):  # A code page can only be guessed.
-        logger.info("Reading %s as %s", path, encoding)
     try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
+        text = io.TextIOWrapper(io.BytesIO(content), found).read().removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
-        raise UserError(f"{path} is damaged, cut short or not in the encoding {encoding}: {error}") from error
+        raise UserError(f"{path} is damaged, cut short or not in the encoding {found}: {error}") from error
+    if (
+        not encoding
+        and not found.lower().startswith("utf")
+        and (sample := re.search(r".{0,20}[^\0-\x7f].{0,20}", text))
+    ):
+        advice = "If that is garbled, save the file as UTF-8, or give a table's --encoding."
+        logger.warning("%s seems to be in %s, and then holds %r. %s", path, found, sample[0], advice)
+    return text
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

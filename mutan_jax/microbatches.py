@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from mutan_jax.backend import for_cpu
+
 _VALUES_IN_CACHE = 2**21
 
 
@@ -29,9 +31,10 @@ def map_in_parts(function: Callable[..., PyTree], rows: Sequence[PyTree], parts:
 
 def map_in_cache(function: Callable[..., PyTree], x: Array, *rows: PyTree) -> PyTree:
     """Is `map_in_parts`, on a CPU in parts of `x` that stay in its cache. An accelerator takes all at once."""
-    most = max(1, _VALUES_IN_CACHE // max(1, math.prod(x.shape[1:]))) if jax.default_backend() == "cpu" else len(x)
-    size = max((size for size in range(1, min(most, len(x)) + 1) if len(x) % size == 0), default=1)
-    return map_in_parts(function, (x, *rows), max(1, len(x) // size) if 4 * size > most else 1)
+    if not for_cpu() or not all(isinstance(size, int) for size in x.shape) or x.size <= _VALUES_IN_CACHE:
+        return function(x, *rows)
+    parts = next((n for n in range(math.ceil(x.size / _VALUES_IN_CACHE), len(x)) if len(x) % n == 0), len(x))
+    return map_in_parts(function, (x, *rows), parts if 32 * x.size >= parts * _VALUES_IN_CACHE else 1)  # Not crumbs.
 
 
 def _split(rows: PyTree, parts: int) -> PyTree:

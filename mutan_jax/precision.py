@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mutan_jax.backend import for_cpu
+
 
 def at_least_float32(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
@@ -32,7 +34,7 @@ def times_transposed(kernel: Float[Array, "n k"]) -> Callable[[Float[Array, "m k
 
 
 def _is_slow_transposed(x: Array) -> bool:
-    return x.dtype == jnp.bfloat16 and jax.default_backend() == "cpu"
+    return x.dtype == jnp.bfloat16 and for_cpu()
 
 
 def _row_by_row(x: Array) -> Array:

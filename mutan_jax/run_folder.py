@@ -2,31 +2,24 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-import safetensors.numpy
-from flax import traverse_util
-
-from mutan_jax import devices
 from mutan_jax.config import make_config, trained_splits
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.text import Vocabulary
-from mutan_jax.errors import UserError, first_few
+from mutan_jax.errors import UserError
 from mutan_jax.files import (
     AnyPath,
     PathLike,
     as_path,
-    read_bytes,
     read_json,
     read_manifest,
     sole_writer,
-    write_atomically,
     write_json,
 )
 from mutan_jax.fusion import FUSIONS
@@ -37,10 +30,11 @@ from mutan_jax.tasks.retriever import Retriever
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.step import Variables
 
+logger = logging.getLogger(__name__)
+
 FORMAT = 3
 MANIFEST, VOCABULARY = "run.json", "vocabulary.json"
 _VAL_OF_VQA = "the val split of VQA"  # In place of the digest that an imported run lacks.
-_CHECKPOINTS = ("best", "latest", "kept")
 _BLUEPRINTS = {"vqa": Answerer, "retrieval": Retriever}
 
 
@@ -117,6 +111,7 @@ def find_run(place: PathLike) -> AnyPath:
     match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", os.fspath(place))
     if not isinstance(place, str) or not match or Path(match[1]).exists():
         return as_path(place)
+    logger.warning("There is no folder %s here, so %s is looked for on the Hugging Face hub.", match[1], place)
     return model_folder("run", place, (MANIFEST, VOCABULARY, WEIGHTS))
 
 
@@ -126,51 +121,6 @@ def new_folder(folder: AnyPath) -> Iterator[None]:
         if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
             raise UserError(f"{folder} holds other files. Give a new or empty folder.")
         yield
-
-
-def write_safetensors(folder: AnyPath, step: int, variables: Variables) -> None:
-    tensors = traverse_util.flatten_dict(dict(variables), sep="/") | {"step": step}
-    write_atomically(
-        folder / WEIGHTS, safetensors.numpy.save({name: np.array(x, order="C") for name, x in tensors.items()})
-    )
-
-
-def _read_safetensors(file: AnyPath, template: Variables) -> tuple[int, Variables]:
-    try:
-        tensors = safetensors.numpy.load(read_bytes(file))
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{file} is damaged or cut short: {error}") from error
-    shapes = {name: x.shape for name, x in traverse_util.flatten_dict(dict(template), sep="/").items()} | {"step": ()}
-    if misfits := [name for name in shapes | tensors if name not in tensors or tensors[name].shape != shapes.get(name)]:
-        raise UserError(f"{file} does not fit the run's config and vocabulary, at {first_few(misfits)}.")
-    return int(tensors.pop("step")), jax.device_put(
-        traverse_util.unflatten_dict(tensors, sep="/"), devices.replicated()
-    )
-
-
-def saved_steps(folder: AnyPath) -> dict[str, list[int]]:
-    if (folder / WEIGHTS).exists():
-        return {"exported": [read_weights(folder, RunRecord.read(folder).blueprint)[0]]}
-    return {name: sorted(steps) for name in _CHECKPOINTS if (steps := Checkpoint(folder, name).steps())}
-
-
-def read_weights(folder: AnyPath, blueprint: Blueprint, step: int | None = None) -> tuple[int, Variables]:
-    """Returns a step and its variables: by default those that did best on validation, or else the latest."""
-    held: set[int] = set()
-    if (folder / WEIGHTS).exists():
-        own_step, variables = _read_safetensors(folder / WEIGHTS, blueprint.template())
-        if step in (None, own_step):
-            return own_step, variables
-        held.add(own_step)
-    for name in _CHECKPOINTS:
-        checkpoint = Checkpoint(folder, name)
-        held.update(steps := checkpoint.steps())
-        if steps and step in (None, *steps):
-            step = step or checkpoint.step
-            return step, checkpoint.restore({"variables": blueprint.template()}, step=step)["variables"]
-    if not held:
-        raise UserError(f"{folder} has no checkpoint yet.")
-    raise UserError(f"{folder} has no weights of step {step}. It has {first_few(sorted(held, reverse=True))}.")
 
 
 def _require_known_fusions(folder: AnyPath, model: dict[str, Any]) -> None:

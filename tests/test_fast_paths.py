@@ -1,5 +1,7 @@
 """Each shortcut gives what the plain way does."""
 
+import functools
+import shutil
 import subprocess
 import sys
 
@@ -14,6 +16,7 @@ import mutan_jax
 from mutan_jax import microbatches
 from mutan_jax.data import store
 from mutan_jax.data.groups import by_image
+from mutan_jax.fusion import Mlb, Mutan, cost
 from mutan_jax.precision import product
 from mutan_jax.run.vqa import Ensemble
 from mutan_jax.training import placement
@@ -21,8 +24,8 @@ from tests.jobs import curve
 
 
 @given(st.lists(st.integers(0, 6), min_size=1, max_size=60), st.floats(0, 20))
-def test_each_question_is_in_one_group_with_those_of_its_image(images, cost):
-    groups = by_image(np.array(images), cost).tolist()
+def test_each_question_is_in_one_group_with_those_of_its_image(images, image_cost):
+    groups = by_image(np.array(images), image_cost).tolist()
     assert sorted(question for group in groups for question in set(group)) == list(range(len(images)))
     assert all(len({images[question] for question in group}) == 1 for group in groups)
 
@@ -86,7 +89,23 @@ def test_large_rows_are_read_from_any_shard_in_any_order(tmp_path, monkeypatch):
     writer = store.StoreWriter(tmp_path, list("abcdefg"), {"grid": grids.shape[1:]}, {})
     writer.append({"grid": grids})
     writer.finish()
-    np.testing.assert_array_equal(store.FeatureStore(tmp_path, "grid").gather(rows), grids[rows])
+    opened = store.FeatureStore(tmp_path, "grid")
+    shutil.rmtree(tmp_path)
+    np.testing.assert_array_equal(opened.gather(rows), grids[rows])
+
+
+def test_the_cost_of_a_grid_counts_all_its_parts():
+    assert cost(Mlb(size=8, outputs=2), (100, 1, 4), (100, 196, 2048)).flops > 2 * 100 * 196 * 2048 * 8
+
+
+def test_a_fusion_exports_with_a_symbolic_batch():
+    fusion, q, v = Mutan(q_size=3, v_size=3, core_size=3, rank=2, outputs=2), jnp.ones((2, 1, 4)), jnp.ones((2, 5, 4))
+    apply, (batch,) = (
+        jax.jit(functools.partial(fusion.apply, fusion.init(jax.random.key(0), q, v))),
+        jax.export.symbolic_shape("b"),
+    )
+    exported = jax.export.export(apply)(*(jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype) for x in (q, v)))
+    np.testing.assert_allclose(exported.call(q, v), apply(q, v), atol=1e-6)
 
 
 def test_the_benchmark_of_the_step_needs_no_tensorflow(data):

@@ -64,6 +64,14 @@ def one_each(folder):
     return folder
 
 
+def by_path(file):
+    with h5py.File(file, "w") as content:
+        content.update(
+            {f"val2014/{name}": grid for name, grid in zip(NAMES, GRIDS, strict=True)} | {"ids": h5py.Empty("f")}
+        )
+    return file
+
+
 def scan(folder, repeats=1):
     for split, rows in {"dev": slice(0, 1), "train": slice(1, 4), "testall": slice(0, 2)}.items():
         np.save(folder / f"{split}_ims.npy", GRIDS[rows].repeat(repeats, axis=0))
@@ -91,6 +99,7 @@ LAYOUTS = {
     "npy in Fortran order, big-endian doubles": lambda folder: npy(folder, np.asfortranarray(CHANNELS_FIRST, ">f8")),
     "npz with ids": lambda folder: npz(folder, vectors=GRIDS, ids=IDS),
     "npz by name": lambda folder: npz(folder, **dict(zip(NAMES, GRIDS, strict=True)), spare=GRIDS),
+    "HDF5 by path": lambda folder: by_path(folder / "paths.h5"),
     "a file for each image": one_each,
     "SCAN": scan,
     "SCAN, a row for each caption": lambda folder: scan(folder, 3),
@@ -168,7 +177,25 @@ def test_an_import_that_stopped_continues_and_other_features_never_replace_it(tm
     before = toy.contents(data)
     with pytest.raises(UserError, match="holds features from imported="):
         import_features(data, npy(tmp_path, 2 * grids))
+    with pytest.raises(UserError, match="or from these before they changed"):
+        import_features(data, npy(tmp_path, grids[[0, 2, 1, 3]]))
     assert toy.contents(data) == before
+
+
+def test_rows_that_were_read_from_a_damaged_file_are_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("mutan_jax.features.importing._VALUES_AT_ONCE", 1)
+    data, damaged = captioned(tmp_path), holding(np.nan)
+    damaged[1] = 0
+    with pytest.raises(UserError, match="NaN"):
+        import_features(data, npy(tmp_path, damaged))
+    import_features(data, npy(tmp_path))
+    np.testing.assert_array_equal(stored(data, "grid"), GRIDS.astype(np.float16))
+
+
+def test_scan_rows_with_the_same_captions_are_not_chosen_between(tmp_path):
+    np.save(scan(tmp_path) / "testall_ims.npy", GRIDS[2:])
+    with pytest.raises(UserError, match="do not tell which row is"):
+        import_features(captioned(tmp_path), tmp_path)
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):

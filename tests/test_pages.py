@@ -5,6 +5,7 @@ import html
 import re
 import shutil
 import urllib.error
+import urllib.parse
 import urllib.request
 
 import pytest
@@ -40,11 +41,19 @@ def test_the_page_answers_searches_and_serves_no_file(url, source, run):
     assert whole.count("data:image/jpeg") == 2
     assert part != whole
     assert "has no words" in client.predict(photo, "?", [1], [1], api_name="/ask")
+    assert "photo run.json: it is damaged" in client.predict(
+        handle_file(run / "run.json"), "Why?", [], [], api_name="/ask"
+    )
     found = client.predict(f"a green wall {MARKUP}", api_name="/search_by_text")
     assert re.search('title="(.*?)"', found)[1] == html.escape(f"green{MARKUP}.jpg")
     assert "<img src=x" not in found
     with pytest.raises(urllib.error.HTTPError, match="403"):
         urllib.request.urlopen(f"{url}gradio_api/file={run / 'run.json'}")
+
+
+def test_a_port_in_use_is_named(url, run):
+    with pytest.raises(mutan_jax.UserError, match="Give another --port"):
+        mutan_jax.serve(run, port=urllib.parse.urlsplit(url).port)
 
 
 def test_a_report_compares_runs_in_one_file(run, copy_of, mutan, tmp_path):

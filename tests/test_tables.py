@@ -75,7 +75,10 @@ SAVED = {
     "title.csv": "sep=;\nMy photos, 2026;;;\n\n" + as_csv(delimiter=";"),
     "empty columns.csv": CLEAN.replace("\n", ",,\n"),
     "index column.csv": as_csv([["", *HEADER], *([9, *row] for row in ROWS)]),
-    "joined.csv": as_csv([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "joined.csv": b"".join(as_csv([HEADER, *rows]).encode("utf-8-sig") for rows in (ROWS[:2], ROWS[2:])),
+    "odd headers.csv": as_csv([[*HEADER, "price, EUR"], *([*row, ""] for row in ROWS)], delimiter=";"),
+    "wrapped header.csv": as_csv([[*HEADER, "notes\n(optional)"], *([*row, ""] for row in ROWS)]),
+    "trailing commas.csv": CLEAN.replace("train\n", "train,\n"),
     "lines.jsonl": ("\n" + as_lines(OBJECTS)).encode("utf-8-sig"),
     "typed.jsonl": as_lines(OBJECTS).replace('"0"', "0").replace('"true"', "true"),
     "list.json": json.dumps(OBJECTS, indent=1),
@@ -129,7 +132,29 @@ def test_an_id_finds_its_photo(name, tmp_path):
     (tmp_path / "pics").mkdir()
     (tmp_path / "pics/000000000042.jpg").touch()
     source = read(tmp_path, f"question_id,image_id,question,answer,split\n000042,{name},Why?,no,train")
-    assert (source.photos, records(source)[0][:2]) == (tmp_path / "pics", (42, "000000000042.jpg"))
+    assert (records(source)[0].question_id, source.photos / records(source)[0].image) == (
+        42,
+        tmp_path / "pics/000000000042.jpg",
+    )
+
+
+def test_a_name_keeps_its_zeros_and_its_folders(tmp_path):
+    (tmp_path / "cats").mkdir()
+    for name in ("7.jpg", "007.jpg"):
+        (tmp_path / "cats" / name).touch()
+    source = read(tmp_path, "image,caption,split\ncats/7,A,val\n007,B,val")
+    assert [record.image for record in records(source)] == ["cats/7.jpg", "cats/007.jpg"]
+
+
+def test_without_photos_each_has_one_spelling(tmp_path):
+    source = read(tmp_path, "image,caption,split\n./a.jpg,A,val\na.JPG,B,test\n042,C,test\n42.jpg,D,test\n07,E,test")
+    assert [record.image for record in records(source)] == ["a.jpg", "a.jpg", "42.jpg", "42.jpg", "7"]
+
+
+def test_what_file_names_share_is_not_their_split(tmp_path):
+    (tmp_path / "train_test_split_train.csv").write_text("image,caption\n1,A")
+    (tmp_path / "train_test_split_test.json").write_text('[{"image": 2, "caption": "B"}]')
+    assert table.read(tmp_path, tmp_path, table.Options()).splits == {"test": [(0, "2", "B")], "train": [(1, "1", "A")]}
 
 
 @pytest.mark.parametrize(
@@ -139,6 +164,7 @@ def test_an_id_finds_its_photo(name, tmp_path):
         ("a.csv", 'image,split,question,answers\n1,val,Why?,"[""b"", ""007"", ""007""]"', {}),
         ("a.csv", "image,split,question,answers\n1,val,Why?,\"['b', '007', '007']\"", {}),
         ("a.csv", "image,split,question,answers\n1,val,Why?,['b' '007' '007']", {}),
+        ("a.csv", "image,split,question,answers\n1,val,Why?,\"[np.str_('b'), '007', '007']\"", {}),
         ("a.csv", "image,split,question,answers\n1,val,Why?,b | 007|007", {"separator": "|"}),
         (
             "a.csv",
@@ -171,7 +197,13 @@ TOP = "image,question,answer\n1.jpg,Why?,no\n"
     ("name", "content", "message"),
     [
         ("a.csv", TOP + "\n2.jpg,Why? no\n", r", line 4: expected 3 cells.*',' seems to be missing"),
-        ("a.csv", TOP + "2.jpg,Why, then?,no\n", r", line 3: expected 3 cells.*in quotes"),
+        ("a.csv", TOP + "2.jpg,Why, then?,no\n", r", line 3: expected 3 cells.*needs quotes"),
+        ("a.csv", "image,captions,,\n1.jpg,A dog,A pup,", ", line 2: expected 2 cells.*each column a name"),
+        ("a.csv", "image,question,answer,notes\n1.jpg,Red, or blue?,red,", ", line 2: expected 4 cells"),
+        ("a.csv", "image,caption1,caption2\n1.jpg,A dog, running,A pup", ", line 2: expected 3 cells"),
+        ("a.tsv", 'image\tcaption\n1.jpg\t"A dog\n2.jpg\tA TV of 32"', ", line 2: a quote is left open"),
+        ("a.csv", "image,question,answer,question2,answer2\n1,A?,a,B?,b", " has .*More than one may hold the question"),
+        ("a.csv", "image,question,answers\n1,Why?,\"['red', 'bl\"", ", line 2: the list .* is damaged or cut short"),
         ("a.csv", TOP + '2.jpg,Why?,"no\n3.jpg,Why?,no\n', ", line 3: unexpected end"),
         ("a.csv", TOP + '2.jpg,"Why,\nthen?",no\n3.jpg, ? ,no', ", line 5: the question has no words"),
         ("a.csv", TOP + "2.jpg,Why?,\n", ", line 3: the question has no answer"),
@@ -240,6 +272,10 @@ def test_photos_in_cells_are_kept_once_and_inside_the_data_set(tmp_path):
     assert len(dataset.images()) == 4
     for row in (row for split in dataset.counts for row in dataset.split(split).to_pylist()):
         assert (dataset.photos / row["image"]).read_bytes() == png(row["caption"])
+    rows[0]["image"]["bytes"] = rows[-1]["image"]["bytes"] = png("black")
+    (tmp_path / "a.parquet").write_bytes(as_parquet(rows))
+    with pytest.raises(UserError, match=r"escape\.png is not the photo of that name"):
+        prepare("table", tmp_path / "a.parquet", dataset.folder)
 
 
 def test_tables_named_after_their_splits_are_one_data_set_and_shared_photos_are_said(tmp_path, mutan):

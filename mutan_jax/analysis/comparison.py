@@ -28,10 +28,10 @@ def compare(first: VqaRun, second: VqaRun, data: PathLike | None = None, split: 
     return {name: float(x) for name, x in report.items()} | {"interval": bootstrap_interval(a - b, images)} | counts
 
 
-def bootstrap_interval(values: ArrayLike, groups: Any, seed: int = 0) -> tuple[float, float]:
+def bootstrap_interval(values: ArrayLike, groups: Any) -> tuple[float, float]:
     """Returns the 95% interval of the mean. Whole groups are redrawn, as the questions on a photo go together."""
     _, owners, counts = np.unique(groups, return_inverse=True, return_counts=True)
-    sums, random = np.bincount(owners, np.asarray(values)), np.random.default_rng(seed)
+    sums, random = np.bincount(owners, np.asarray(values)), np.random.default_rng(0)
     draws = (random.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
     low, high = np.percentile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [2.5, 97.5])
     return float(low), float(high)

@@ -68,12 +68,15 @@ def draw_spectra(spectra: np.ndarray, out: PathLike) -> None:
 
 def curves_svg(curves: Mapping[str, Sequence[Row]]) -> bytes:
     """Draws the lines of each run's `metrics.jsonl`."""
+    # Labels start with a space, as Matplotlib hides one that starts with an underscore.
     keys = [key for key in _CURVES if any(key in line for lines in curves.values() for line in lines)]
     with _drawing(content := io.BytesIO(), "svg", 11, 3.6) as figure:
         for axes, key in zip(figure.subplots(1, max(2, len(keys)), sharex=True), keys, strict=False):
             for color, (name, lines) in zip(itertools.cycle(COLORS), curves.items()):
                 if points := [(line["step"], line[key]) for line in lines if key in line]:
-                    axes.plot(*zip(*points, strict=True), ".-" if len(points) < 30 else "-", color=color, label=name)
+                    axes.plot(
+                        *zip(*points, strict=True), ".-" if len(points) < 30 else "-", color=color, label=f" {name}"
+                    )
             axes.set(xlabel="Step", title=_CURVES[key])
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)

@@ -4,7 +4,6 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,8 +15,10 @@ from mutan_jax.data.dataset import TEXT_COLUMN, Dataset
 from mutan_jax.data.store import store_summary
 from mutan_jax.data.text import Vocabulary, common_words, commonest
 from mutan_jax.errors import UserError
-from mutan_jax.files import PathLike, as_path
-from mutan_jax.run_folder import MANIFEST, RunRecord, saved_steps
+from mutan_jax.files import AnyPath, PathLike
+from mutan_jax.fusion.costs import count_values
+from mutan_jax.run_folder import MANIFEST, RunRecord, find_run
+from mutan_jax.saved_weights import saved_steps
 
 
 def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> dict[str, Any]:
@@ -28,8 +29,8 @@ def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> di
         data: for a run, another data set than the one of training.
         rows: the number of sample rows from each split.
     """
-    if (as_path(folder) / MANIFEST).is_file():
-        return _of_run(folder, data, rows)
+    if ((found := find_run(folder)) / MANIFEST).is_file():
+        return _of_run(found, data, rows)
     if not Path(folder, datasets.MANIFEST).is_file():
         raise UserError(f"{folder} is neither a data set nor a run: it has no {datasets.MANIFEST} or {MANIFEST}.")
     if data:
@@ -44,15 +45,15 @@ def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> di
     return {"data": _of_dataset(dataset, config, vocabulary, rows)}
 
 
-def _of_run(folder: PathLike, data: PathLike | None, rows: int) -> dict[str, Any]:
-    record = RunRecord.read(as_path(folder))
+def _of_run(folder: AnyPath, data: PathLike | None, rows: int) -> dict[str, Any]:
+    record = RunRecord.read(folder)
     blueprint = record.blueprint
     run = {
         "folder": str(folder),
         "task": blueprint.config.task,
         "made_by": record.made_by,
-        "steps": saved_steps(as_path(folder)),
-        "parameters": sum(leaf.size for leaf in jax.tree.leaves(blueprint.template()["params"])),
+        "steps": saved_steps(folder, blueprint),
+        "parameters": count_values(blueprint.template()["params"]),
         "words": len(blueprint.vocabulary.words) - 1,
         "answers": len(blueprint.vocabulary.answers),
         "features": {"origin": blueprint.origin, "shape": list(blueprint.shape)},

@@ -19,9 +19,11 @@ from mutan_jax.data.store import FeatureStore
 from mutan_jax.errors import UserError, unknown
 from mutan_jax.experiment import train
 from mutan_jax.files import PathLike, read_json, write_atomically, write_json
+from mutan_jax.fusion.costs import count_values
 from mutan_jax.grid import Sweep, Variant
 from mutan_jax.metrics.ranking import recall_sum
-from mutan_jax.run import evaluate, load
+from mutan_jax.run import evaluate
+from mutan_jax.run_folder import RunRecord
 from mutan_jax.tasks.blueprint import feature_kind
 
 logger = logging.getLogger(__name__)
@@ -109,10 +111,10 @@ class _Scores:
 
     def measure(self, place: Path, team: Sequence[_Job]) -> dict[str, Any]:
         report = evaluate(*(job.folder for job in team), data=self._dataset.folder, split=self._split)
-        weights = (load(job.folder).variables["params"] for job in team)
-        leaves = jax.tree.leaves([{key: tree[key] for key in tree if key != "encoder"} for tree in weights])
+        weights = (RunRecord.read(job.folder).blueprint.template()["params"] for job in team)
+        parameters = count_values([{key: tree[key] for key in tree if key != "encoder"} for tree in weights])
         result = {"score": report["accuracy"] if "accuracy" in report else recall_sum(report), "report": report}
-        result |= {"parameters": sum(leaf.size for leaf in leaves), "digest": self._digest(team)}
+        result |= {"parameters": parameters, "digest": self._digest(team)}
         write_json(self._file(place), result)
         return result
 

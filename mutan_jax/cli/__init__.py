@@ -16,11 +16,14 @@ from mutan_jax.errors import UserError
 logger = logging.getLogger("mutan_jax")
 
 
+def program() -> int:
+    """Is `main` in a process of its own, which it may set up as it likes."""
+    set_up_process()
+    return main()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    """Without `argv`, it is the program, and sets up its process as it likes."""
     command, options, job = parse(sys.argv[1:] if argv is None else argv)
-    if argv is None:
-        set_up_process()
     handler = logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

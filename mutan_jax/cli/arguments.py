@@ -266,7 +266,11 @@ def _part(text: str) -> tuple[int, int]:
 
 
 def _add_gallery_options(add: Callable[..., Any]) -> None:
-    add("--gallery", metavar="DATA_OR_DIR", help="a data set or a folder of photos (default: the data of training)")
+    add(
+        "--gallery",
+        metavar="DATA_OR_DIR",
+        help="to search: a data set or a folder of photos (default: the data of training)",
+    )
     add("--split", help="search only this split of a data set (default: all)")
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mutan_jax.data.origins import describe
+
 Report = Mapping[str, Any]
 
 _SPLIT_COLUMNS = {
@@ -46,8 +48,6 @@ def _print_accuracy(report: Report) -> None:
 
 
 def print_inspection(report: Report) -> None:
-    from mutan_jax.data.store import describe  # It imports JAX.
-
     if run := report.get("run"):
         saved = ", ".join(f"{name} at step {steps[-1]:,}" for name, steps in run["steps"].items()) or "none yet"
         print_line(f"Run       {run['folder']}: {run['task']}, made by `mutan {run['made_by']}`")

@@ -68,6 +68,9 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
             texts = f"{TEXT_COLUMN[fresh.task]}s"
             if (out / MANIFEST).exists() and Dataset(out).digests != fresh.digests:
                 raise UserError(f"{out} already holds other {texts} than {source}. Give a new folder.")
+            for photo in draft.glob("photos/*"):
+                if (kept := out / "photos" / photo.name).exists() and kept.read_bytes() != photo.read_bytes():
+                    raise UserError(f"{kept} is not the photo of that name in {source}. Give a new folder.")
             # File by file, so that repeating the call mends a damaged one, and a whole one is never absent.
             for file in [path for path in draft.glob("*/**/*") if path.is_file()]:
                 target = out / file.relative_to(draft)

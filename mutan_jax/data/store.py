@@ -1,10 +1,10 @@
 """Image features, once per image and in half precision, in `.npy` shards."""
 
-import hashlib
 import io
-import itertools
 import math
 import os
+import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from mutan_jax import hosts
+from mutan_jax.data.origins import describe, feature_facts, same_origin
 from mutan_jax.errors import UserError
 from mutan_jax.files import read_manifest, write_json, writing
 
@@ -66,8 +67,14 @@ class StoreWriter:
     """
 
     def __init__(
-        self, folder: Path, images: Sequence[str], shapes: Mapping[str, Sequence[int]], origin: Mapping[str, Any]
+        self,
+        folder: Path,
+        images: Sequence[str],
+        shapes: Mapping[str, Sequence[int]],
+        origin: Mapping[str, Any],
+        sources: str | None = None,
     ) -> None:
+        """`sources` changes whenever the files that are being copied do."""
         hosts.require_same(feature_facts(images, shapes, origin))
         self._folder, images, writers = folder, list(images), jax.process_count()
         turns = math.ceil(len(images) / (SHARD_ROWS * writers))
@@ -77,6 +84,7 @@ class StoreWriter:
             "shapes": {kind: list(shape) for kind, shape in shapes.items()},
             "shard_rows": SHARD_ROWS if writers == 1 else math.ceil(len(images) / (turns * writers)),
             "images": images,
+            "sources": sources,
         }
         with hosts.together():
             earlier = _earlier_manifest(folder, manifest)
@@ -116,8 +124,8 @@ class StoreWriter:
                 (self._folder / _PENDING).replace(self._folder / _MANIFEST)
 
     def _begin(self, manifest: Mapping[str, Any]) -> None:
-        for shard in itertools.chain(*self._shards.values()):
-            shard.file.unlink(missing_ok=True)  # No manifest says what it holds.
+        for file in self._folder.glob("*-[0-9][0-9][0-9][0-9][0-9].npy"):
+            file.unlink()  # No manifest will say what it holds.
         write_json(self._folder / _PENDING, manifest)
 
 
@@ -140,12 +148,17 @@ def _earlier_manifest(folder: Path, new: Mapping[str, Any]) -> dict[str, Any] | 
     if file is None or (file.name == _PENDING and not any(folder.glob("*.npy"))):
         return None
     earlier = read_manifest(file, FORMAT)
+    other_files = earlier.get("sources") != new["sources"]
+    if other_files and earlier.get("sources") and file.name == _PENDING:  # Only part of a copy, of files since mended.
+        return None
     was, now = (f"{describe(each['origin'])}, kept as {' and '.join(each['shapes'])}" for each in (earlier, new))
     advice = "Delete that folder to replace them, or prepare a second data set to keep both."
     if not same_origin(earlier["origin"], new["origin"]) or earlier["shapes"] != new["shapes"]:
         raise UserError(f"{folder} holds features from {was}, not from {now}. {advice}")
     if earlier["images"] != new["images"]:
         raise UserError(f"{folder} holds the features of other images. {advice}")
+    if other_files:
+        raise UserError(f"{folder} holds features from other files, or from these before they changed. {advice}")
     return earlier
 
 
@@ -167,27 +180,6 @@ def is_list_of_regions(shape: Sequence[int]) -> bool:
     return len(shape) == 2
 
 
-def same_origin(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Compares how two sets of features were made. The same weights under another name give the same features."""
-    return _essence(first) == _essence(second)
-
-
-def feature_facts(images: Sequence[str], shapes: Any, origin: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns what hosts that each have a copy of a store must agree on."""
-    digest = hashlib.sha256(ascii(list(images)).encode()).hexdigest()
-    return {"the features' origin": _essence(origin), "the features' shape": shapes, "the images' digest": digest}
-
-
-def _essence(origin: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in origin.items() if key not in ("backbone", "revision")}
-
-
-def describe(origin: Mapping[str, Any]) -> str:
-    return " ".join(
-        f"{key}={str(value)[:12] if key == 'weights' else value}" for key, value in origin.items() if key != "revision"
-    )
-
-
 class _Shard:
     def __init__(self, file: Path, shape: tuple[int, ...]) -> None:
         self.file, self.shape = file, shape
@@ -198,24 +190,29 @@ class _Shard:
 
     def open(self) -> "_Shard":
         try:
-            self._map = array = np.load(self.file, mmap_mode="r")
+            array = np.load(self.file, mmap_mode="r")
         except (OSError, ValueError, EOFError) as error:
             raise UserError(
                 f"{self.file} is missing, cut short or damaged. The command that wrote it mends it."
             ) from error
         if (array.shape, array.dtype) != (self.shape, DTYPE):
             raise UserError(f"{self.file} holds {array.dtype} of shape {array.shape}, not float16 of {self.shape}.")
+        # Either way the file stays open, so a store that is replaced meanwhile is still the one that was checked.
+        # Grids bypass the memory map, whose every page would count as resident once read.
+        self._map = np.asarray(array) if self._row_bytes < _BYTES_WORTH_A_CALL else None
+        if self._map is None:
+            self._stream, self._start, self._lock = self.file.open("rb", buffering=0), array.offset, threading.Lock()
+            weakref.finalize(self, self._stream.close)
         return self
 
     def read(self, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
-        """Grids bypass the memory map, whose every page would count as resident once read."""
-        if self._row_bytes < _BYTES_WORTH_A_CALL:
-            out[places] = np.asarray(self._map)[offsets]
+        if self._map is not None:
+            out[places] = self._map[offsets]
             return
-        with self.file.open("rb", buffering=0) as file:
+        with self._lock:
             for offset, place in zip(offsets.tolist(), places.tolist(), strict=True):
-                file.seek(self._map.offset + offset * self._row_bytes)
-                if file.readinto(out[place].data) != self._row_bytes:
+                self._stream.seek(self._start + offset * self._row_bytes)
+                if self._stream.readinto(out[place].data) != self._row_bytes:
                     raise UserError(f"{self.file} was cut short while in use.")
 
     def rows_written(self) -> int:

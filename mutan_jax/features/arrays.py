@@ -24,7 +24,9 @@ def arrays_of(file: Path) -> Iterator[Mapping[str, Any]]:
     try:
         if file.suffix.lower() in HDF5_SUFFIXES:
             with h5py.File(file, "r", locking=False) as content:
-                yield {name: array for name, array in content.items() if isinstance(array, h5py.Dataset)}
+                names: list[str] = []
+                content.visit(names.append)
+                yield {name: array for name in names if getattr(array := content[name], "shape", None) is not None}
         elif file.suffix.lower() == ".npz":
             with zipfile.ZipFile(file) as archive:
                 latest = functools.lru_cache(maxsize=1)(archive.open)

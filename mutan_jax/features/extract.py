@@ -13,8 +13,10 @@ from jaxtyping import Array, PyTree, UInt8
 from tqdm import tqdm
 
 from mutan_jax import devices, hosts
+from mutan_jax.backend import for_cpu
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.data.store import StoreWriter, describe, same_origin
+from mutan_jax.data.origins import describe, same_origin
+from mutan_jax.data.store import StoreWriter
 from mutan_jax.errors import UserError, unknown
 from mutan_jax.features.photos import Photo, find_photos, load_photo
 from mutan_jax.features.resnet import STRIDE
@@ -62,7 +64,7 @@ class Extractor:
 
     def batch_size(self, photos: int) -> int:
         """A CPU is fastest while the activations stay in its cache; an accelerator needs work to fill it."""
-        pixels_per_device = 448**2 * (1 if jax.default_backend() == "cpu" else 32)
+        pixels_per_device = 448**2 * (1 if for_cpu() else 32)
         return max(1, min(photos, jax.local_device_count() * max(1, pixels_per_device // self.size**2)))
 
     def __call__(self, photos: Sequence[Photo]) -> Iterator[dict[str, np.ndarray]]:

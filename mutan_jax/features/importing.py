@@ -60,7 +60,9 @@ def import_features(
     shapes = {"pooled": shape[-1:]} if pooled or len(shape) == 1 else {"grid": shape, "pooled": shape[-1:]}
     label = origin or _digest(next(listing for listing in listings if listing.names))
     with sole_writer(dataset.features_folder):
-        writer = StoreWriter(dataset.features_folder, list(entries), shapes, {"imported": label})
+        writer = StoreWriter(
+            dataset.features_folder, list(entries), shapes, {"imported": label}, _stamp(listings, entries, channels)
+        )
         if writer.held:
             logger.info("%s already holds %d of %d images", dataset.features_folder, writer.held, len(entries))
         rows = _stored_rows({name: entries[name] for name in writer.missing}, shapes, channels)
@@ -84,12 +86,14 @@ def _listings(dataset: Dataset, paths: Sequence[Path], names: Path | None, poole
     if not files or (names and len(files) > 1):
         raise UserError(f"Give {'one file of features with --names' if names else 'a file of features'}.")
     identify = CaptionIndex(dataset)
-    return [
+    listings = [
         list_bottom_up(file) if _suffix(file) == ".tsv" else list_arrays(file, names, pooled, identify)
         for file in tqdm(
             sorted(set(files), key=lambda file: (file.name, file)), "list", leave=False, delay=2, disable=None
         )
     ]
+    identify.settle()
+    return listings
 
 
 def _suffix(file: Path) -> str:
@@ -174,6 +178,11 @@ def _stored_rows(
                     values, [(0, all_ - own) for all_, own in zip(shapes["grid"], values.shape, strict=True)]
                 )
             yield {kind: to_half(row[kind][None], [f"{name} in {file}"])[0] for kind in row}
+
+
+def _stamp(listings: Sequence[Listing], entries: Mapping[str, _Entry], channels: str | None) -> str:
+    files = [(listing.file.name, (stat := listing.file.stat()).st_size, stat.st_mtime_ns) for listing in listings]
+    return hashlib.sha256(ascii([files, [entry.row for entry in entries.values()], channels]).encode()).hexdigest()
 
 
 def _digest(listing: Listing) -> str:

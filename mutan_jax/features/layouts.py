@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from mutan_jax.data.names import Name, as_number
 from mutan_jax.errors import UserError
 from mutan_jax.features.arrays import HDF5_SUFFIXES, arrays_of
 from mutan_jax.files import read_lines
 
 SUFFIXES = (*HDF5_SUFFIXES, ".npy", ".npz", ".tsv")
-_FEATURE_KEYS = ("att", "noatt", "features", "image_features", "feats", "feat", "x", "arr_0")
+_FEATURE_KEYS = ("att", "noatt", "features", "image_features", "feats", "feat", "x", "embedding", "arr_0")
 _NAME_KEYS = ("names", "image_names", "images", "image_ids", "ids")
 _LONGEST_LINE = 2**27
 
@@ -47,7 +48,8 @@ def list_arrays(
         keys = [key for key in ("noatt",) * pooled + _FEATURE_KEYS if key in arrays]
         names = _names(file, names_file, arrays)
         numeric = [key for key in arrays if arrays[key].dtype.kind in "fiu" and key not in _NAME_KEYS]
-        if not keys and names is None and numeric:
+        named_by_keys = len(numeric) > 1 or any(Name.of(key).suffix or as_number(key) for key in numeric)
+        if not keys and names is None and named_by_keys:
             return Listing(file, numeric, [arrays[key].shape for key in numeric], _reader(file, numeric))
         if not keys and len(numeric) != 1:
             raise UserError(f"{file} holds the arrays {', '.join(arrays)}. Call the one to import 'features'.")

@@ -74,8 +74,10 @@ def load_photo(photo: Photo, size: int) -> Image.Image:
 
 def _square(image: Image.Image, size: int) -> Image.Image:
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # Converting would clip these to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode[0] in "IF":  # Converting would clip these to white, or round them to black.
+        levels = np.nan_to_num(np.asarray(image, np.float32))
+        scale = 1 / 256 if ";16" in image.mode or levels.max() > 255 else 255 if levels.max() <= 1 else 1
+        image = Image.fromarray((levels * scale).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:  # Converting would uncover whatever colour lies under the clear pixels.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR)

@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import re
 import unicodedata
+from typing import NamedTuple, cast
 
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import UserError
@@ -13,15 +14,24 @@ from mutan_jax.features.layouts import Listing
 from mutan_jax.files import read_text
 
 
+class _Claim(NamedTuple):
+    votes: int
+    listing: Listing
+    row: int
+
+    def values(self) -> list[bytes]:
+        return [row.tobytes() for row in self.listing.read([self.row])]
+
+
 class CaptionIndex:
     """Names the rows of `SPLIT_ims.npy` after the images of a data set that have the captions of `SPLIT_caps.txt`."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._named: set[str] = set()  # `testall` repeats `test`.
+        self._claims: dict[str, list[_Claim]] = collections.defaultdict(list)
 
     def __call__(self, listing: Listing) -> list[str] | None:
-        """Returns None for any other file. A row that is not needed gets an empty name."""
+        """Returns names that stay empty until `settle`, or None for any other file."""
         file = listing.file.with_name(listing.file.name.replace("_ims.npy", "_caps.txt"))
         if file == listing.file:
             return None
@@ -32,24 +42,25 @@ class CaptionIndex:
                 f"The {len(captions):,} captions of {file} do not divide among the {len(listing.shapes):,} rows of "
                 f"{listing.file.name}."
             )
-        claims = collections.defaultdict(list)
-        for rows in _runs_of_one_image(listing) if each == 1 else (range(n, n + 1) for n in range(len(listing.shapes))):
+        names, (images, counts) = [""] * len(listing.shapes), self._captions
+        for rows in _runs_of_one_image(listing) if each == 1 else (range(n, n + 1) for n in range(len(names))):
             own = set(captions[rows.start * each : rows.stop * each])
-            images, counts = self._captions
             for image, votes in collections.Counter(image for text in own for image in images.get(text, ())).items():
                 if 2 * votes > min(len(own), counts[image]):
-                    claims[image].append((-votes, rows.start))
-        names = [""] * len(listing.shapes)
-        for image in [image for image in claims if image not in self._named]:
-            (votes, row), *others = sorted(claims[image])
-            if names[row] or (others and others[0][0] == votes):
-                raise UserError(
-                    f"The captions of {file} do not tell which row is {image}: another image has the same. "
-                    f"List each row's image in {listing.file.with_suffix('.txt')}."
-                )
-            names[row] = image
-            self._named.add(image)
+                    self._claims[image].append(_Claim(votes, listing._replace(names=names), rows.start))
         return names
+
+    def settle(self) -> None:
+        """Fills in the names, once all files are listed: each image's row is the one with most of its captions."""
+        for image, claims in self._claims.items():
+            best, *tied = (claim for claim in claims if claim.votes == max(each.votes for each in claims))
+            names = cast(list[str], best.listing.names)
+            if names[best.row] or any(claim.values() != best.values() for claim in tied):  # `testall` repeats `test`.
+                raise UserError(
+                    f"The captions do not tell which row is {image}: another image has the same. "
+                    f"List each row's image in {best.listing.file.with_suffix('.txt')}, and so for each split."
+                )
+            names[best.row] = image
 
     @functools.cached_property
     def _captions(self) -> tuple[dict[str, set[str]], collections.Counter[str]]:

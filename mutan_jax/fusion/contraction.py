@@ -36,6 +36,7 @@ def contraction_order(equation: str, q: Shape, v: Shape, *factors: Shape) -> lis
 def _steps(equation: str, shapes: Sequence[Shape]) -> list[tuple[tuple[int, ...], str]]:
     """Returns the places of the operands that each step uses up, and its equation."""
     search = opt_einsum.DynamicProgramming("combo-16", search_outer=True)  # Writing a value costs as 16 operations do.
+    shapes = [tuple(size if isinstance(size, int) else 64 for size in shape) for shape in shapes]  # Symbolic ones.
     _, plan = opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=search)
     return [(step[0], step[2]) for step in plan.contraction_list]
 

@@ -1,10 +1,12 @@
 """What a fusion holds and does, counted without running it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+
+from mutan_jax.backend import as_for_an_accelerator
 
 
 class Cost(NamedTuple):
@@ -12,10 +14,14 @@ class Cost(NamedTuple):
     flops: int  # Of a forward pass without dropout, as XLA counts them: a multiplication and an addition are two.
 
 
+def count_values(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
+
+
 def cost(fusion: nn.Module, q_shape: tuple[int, ...], v_shape: tuple[int, ...]) -> Cost:
     inputs = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in (q_shape, v_shape)]
     variables = jax.eval_shape(fusion.init, jax.random.key(0), *inputs)
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):  # Not every backend counts before it compiles.
-        counts = jax.jit(fusion.apply).lower(variables, *inputs).cost_analysis()
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(variables.get("params")))
-    return Cost(parameters, int((counts or {}).get("flops", 0)))
+    # Not every backend counts before it compiles, and XLA counts the body of a CPU's loops only once.
+    with jax.default_device(jax.local_devices(backend="cpu")[0]), as_for_an_accelerator():
+        counts = jax.jit(lambda *arguments: fusion.apply(*arguments)).lower(variables, *inputs).cost_analysis()
+    return Cost(count_values(variables.get("params")), int((counts or {}).get("flops", 0)))

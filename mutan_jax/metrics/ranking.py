@@ -42,7 +42,7 @@ def recall_in_blocks(
     image_ranks = []
     for scores, owners in blocks():
         own = scores[np.arange(len(owners)), owners]
-        image_ranks.append(images - np.count_nonzero(scores < own[:, None], axis=1))
+        image_ranks.append(ranks_of_images(scores, owners))
         np.fmax.at(best, owners, own)
     best, wrong_before = concatenate([best[None]]).max(axis=0), np.zeros(images, int)
     for scores, owners in blocks():
@@ -51,6 +51,11 @@ def recall_in_blocks(
         wrong_before += np.count_nonzero(ahead, axis=0)
     sentence_ranks = 1 + concatenate([wrong_before[None]]).sum(axis=0)
     return dict(zip(DIRECTIONS, map(_summary, (sentence_ranks, concatenate(image_ranks))), strict=True))
+
+
+def ranks_of_images(scores: Float[np.ndarray, "captions images"], owners: Int[np.ndarray, "captions"]) -> np.ndarray:
+    """Returns where each caption puts its own image, from 1."""
+    return scores.shape[1] - np.count_nonzero(scores < np.take_along_axis(scores, owners[:, None], axis=1), axis=1)
 
 
 def recall_sum(report: dict[str, Any]) -> float:

@@ -33,7 +33,7 @@ class GruEncoder(nn.Module):
     def __call__(
         self, tokens: Int[Array, "batch t"], keys: Keys = None, many: bool = False
     ) -> Float[Array, "batch size"]:
-        """`many` shares the work among thousands of sentences. It allows no dropout and no gradient."""
+        """`many` shares the work among thousands of sentences. It has no gradient, and dropout turns it off."""
 
         def per_gate(name: str, init: nn.initializers.Initializer, *shape: int) -> list[Array]:
             return [self.param(f"{gate}_{name}", init, shape, jnp.float32).astype(self.dtype) for gate in GATES]
@@ -48,7 +48,7 @@ class GruEncoder(nn.Module):
             per_gate("bias", nn.initializers.zeros, self.size),
             per_gate("state", linear_init(), self.size, self.size),
         )
-        if many:
+        if many and keys is None:
             return prefix_gru(weights, jnp.asarray(tokens))
         held = Masks(masks("input_dropout", self.embedding_size), masks("state_dropout", self.size))
         return (packed_gru if self.packed else plain_gru)(weights, jnp.asarray(tokens), held)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from mutan_jax.precision import product
+from mutan_jax.precision import at_least_float32, product
 
 
 class Weights(NamedTuple):
@@ -69,7 +69,7 @@ def masked(x: Array, masks: Sequence[Array]) -> list[Array]:
 
 def zero_state(masks: Masks) -> Float[Array, "b h"]:
     """The state is never narrower than float32, whatever the type of the products."""
-    return jnp.zeros_like(masks.state[0], jnp.promote_types(masks.state[0].dtype, jnp.float32))
+    return at_least_float32(jnp.zeros_like(masks.state[0]))
 
 
 def right_padded(tokens: Int[Array, "b t"]) -> Int[Array, "b t"]:

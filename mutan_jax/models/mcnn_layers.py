@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mutan_jax.backend import for_cpu
 from mutan_jax.precision import at_least_float32
 
 WINDOW = 3
@@ -85,7 +86,7 @@ def _chunk_scores(above: Sequence[Layer], width: int, text: Array, image: Array,
 
 def _chunk_captions(images: int, has_products: bool) -> int:
     """A CPU is fastest while a chunk stays in its cache; an accelerator needs work to fill it."""
-    pairs = (512 if has_products else 128) if jax.default_backend() == "cpu" else 32_768
+    pairs = (512 if has_products else 128) if for_cpu() else 32_768
     return max(1, pairs // images)
 
 

@@ -9,7 +9,7 @@ from mutan_jax.analysis.ranks import question_types
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.features.photos import locate_photos
 from mutan_jax.files import PathLike
-from mutan_jax.metrics.ranking import DIRECTIONS
+from mutan_jax.metrics.ranking import DIRECTIONS, ranks_of_images
 from mutan_jax.metrics.report import question_scores
 from mutan_jax.pages.markup import thumbnail
 from mutan_jax.run.retrieval import RetrievalRun
@@ -60,7 +60,7 @@ def of_rankings(run: RetrievalRun, data: PathLike | None, split: str | None) -> 
     ranks, rivals = np.zeros((2, len(owners)), int)
     for scores, rows in score_rows([Member(run.blueprint, run.variables, inputs)]):
         own = np.arange(len(images)) == owners[rows, None]
-        ranks[rows] = (scores >= scores[own][:, None]).sum(axis=1)
+        ranks[rows] = ranks_of_images(scores, owners[rows])
         rivals[rows] = np.where(own, -np.inf, scores).argmax(axis=1)
 
     def card(row: int) -> Card:

@@ -5,13 +5,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
-
 from mutan_jax.analysis.figures import COLORS, curves_svg
 from mutan_jax.config import dotted
-from mutan_jax.data.store import describe
+from mutan_jax.data.origins import describe
 from mutan_jax.errors import UserError
 from mutan_jax.files import PathLike, as_path, write_atomically
+from mutan_jax.fusion.costs import count_values
 from mutan_jax.pages import findings
 from mutan_jax.pages.markup import inline, render
 from mutan_jax.run import load_all, short_names
@@ -73,7 +72,7 @@ def _overview(run: Any, data: PathLike | None) -> dict[str, Any]:
     return {
         "Data set": (folder := data or run.record.data) and as_path(folder).name,
         "Features": describe(origin),
-        "Parameters": f"{sum(leaf.size for leaf in jax.tree.leaves(run.variables['params'])):,}",
+        "Parameters": f"{count_values(run.variables['params']):,}",
         "Step of the weights": f"{run.step:,}",
     }
 

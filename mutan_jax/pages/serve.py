@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ except ModuleNotFoundError as error:
 logger = logging.getLogger(__name__)
 
 _HITS, _MAP_SIZE, _LARGEST_UPLOAD = 12, 448, "100mb"
+_UPLOAD_FOLDER = re.compile(r"\S*/[0-9a-f]{40,}/")
 _AN_HOUR = 3600
 _RANK_LABELS = {"fusion": "Rank terms of the fusion", "attention": "Rank terms of the attention"}
 
@@ -48,6 +50,8 @@ def serve(
         port: by default, the first free one from 7860.
         wait: serve until interrupted. Otherwise, return the page, which has `local_url` and `close()`.
     """
+    if port is not None and not 0 < port < 2**16:
+        raise UserError(f"The port must be between 1 and 65535, not {port}.")
     with gr.Blocks(title="mutan-jax", analytics_enabled=False, delete_cache=(_AN_HOUR, _AN_HOUR)) as page:
         gr.Markdown("## mutan-jax")
         for name, folder in short_names(runs).items():
@@ -55,6 +59,20 @@ def serve(
             with gr.Tab(name), gr.Row():
                 run = load(folder)
                 _ask_tab(run) if isinstance(run, VqaRun) else _search_tab(run.gallery(gallery, split))
+    try:
+        _launch(page, host, port)
+    except OSError as error:
+        raise UserError(
+            f"Cannot listen on {host}:{port or 7860}. Is it in use? Give another --port or --host."
+        ) from error
+    logger.info("Open %s in a browser. Ctrl-C stops it.", page.local_url)
+    if wait:
+        with contextlib.closing(page):
+            page.block_thread()
+    return page
+
+
+def _launch(page: gr.Blocks, host: str, port: int | None) -> None:
     page.launch(
         server_name=host,
         server_port=port,
@@ -69,11 +87,6 @@ def serve(
         theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),  # Not fetched from Google.
         css=render("parts.css"),
     )
-    logger.info("Open %s in a browser. Ctrl-C stops it.", page.local_url)
-    if wait:
-        with contextlib.closing(page):
-            page.block_thread()
-    return page
 
 
 def _ask_tab(run: VqaRun) -> None:
@@ -133,7 +146,9 @@ def _search_tab(gallery: Gallery) -> None:
 
 def _upload(label: str) -> gr.Image:
     """The file comes as it is, so that it is decoded as in training."""
-    return gr.Image(label=label, type="filepath", image_mode=None, sources=["upload"], height=320, buttons=[])
+    upload: Any = gr.Image(label=label, sources=["upload"], height=320, buttons=[])
+    upload.preprocess = lambda payload: payload and payload.path
+    return upload
 
 
 def _explained(function: Callable[..., str]) -> Callable[..., str]:
@@ -143,6 +158,6 @@ def _explained(function: Callable[..., str]) -> Callable[..., str]:
         try:
             return function(*arguments)
         except UserError as error:
-            return part("notice", str(error))
+            return part("notice", _UPLOAD_FOLDER.sub("", str(error)))
 
     return shown

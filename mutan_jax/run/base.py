@@ -17,7 +17,8 @@ from mutan_jax.errors import UserError
 from mutan_jax.features.extract import Extractor
 from mutan_jax.features.photos import Photo
 from mutan_jax.files import AnyPath, PathLike
-from mutan_jax.run_folder import RunRecord, read_weights
+from mutan_jax.run_folder import RunRecord
+from mutan_jax.saved_weights import read_weights
 from mutan_jax.tasks.blueprint import Blueprint, feature_kind
 
 Image = Photo | np.ndarray | jax.Array  # A file, a Pillow image, or an array of its features.
@@ -40,7 +41,7 @@ class Run(Generic[SomeBlueprint]):
         """Opens a data set for this run's task: by default the one of training."""
         if (folder := data or self.record.data) is None:
             raise UserError(
-                f"{self.folder} has no data set of its own. Give one with --data, or to search with --gallery."
+                f"{self.folder} has no data set of its own. Give `search` or `serve` a --gallery, and others --data."
             )
         if data is None and not Path(folder).exists():
             raise UserError(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import platformdirs
 import pyarrow as pa
 from tqdm import tqdm
 
@@ -22,6 +23,7 @@ from mutan_jax.files import PathLike, photos_among
 from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.run.base import Image, Run
 from mutan_jax.run.kept import kept_encodings
+from mutan_jax.saved_weights import is_export
 from mutan_jax.tasks.retriever import ImageTiles, Retriever
 
 logger = logging.getLogger(__name__)
@@ -187,7 +189,9 @@ class Gallery:
         for leaf in jax.tree.leaves(self._run.variables):
             weights.update(np.asarray(leaf).tobytes())
         prefix = weights.hexdigest()
-        file = self._run.folder / "galleries" / f"{name}-{side}.safetensors"
+        # An export is for publishing, and these tell of the user's own photos.
+        home = platformdirs.user_cache_path("mutan-jax") if is_export(self._run.folder) else self._run.folder
+        file = home / "galleries" / f"{name}-{side}.safetensors"
         return kept_encodings(file, [prefix + stamp for stamp in stamps], encode)
 
 

@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 
 from mutan_jax.data.dataset import TEXT_COLUMN
 from mutan_jax.data.joined import Features, Gather, JoinedFeatures
-from mutan_jax.data.store import DTYPE, FeatureStore, describe, is_list_of_regions, same_origin
+from mutan_jax.data.origins import describe, same_origin
+from mutan_jax.data.store import DTYPE, FeatureStore, is_list_of_regions
 from mutan_jax.data.text import Vocabulary
 from mutan_jax.errors import UserError
 from mutan_jax.fusion import FUSIONS

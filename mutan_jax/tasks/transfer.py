@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from flax import traverse_util
 
-from mutan_jax.data.store import describe, same_origin
+from mutan_jax.data.origins import describe, same_origin
 from mutan_jax.errors import UserError
 from mutan_jax.tasks.blueprint import Blueprint
 from mutan_jax.training.step import Variables

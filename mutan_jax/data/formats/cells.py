@@ -14,7 +14,9 @@ from mutan_jax.errors import UserError
 
 _TEXT_KEYS = ("answer", "caption", "raw", "text")  # Of an answer or a caption that is an object, as in VQA's files.
 _LIKELY_SEPARATORS = {"answers": re.compile(r"[|;,\n]"), "captions": re.compile(r"[|\n]")}
-_BETWEEN_ITEMS = re.compile(r"""(?<=['"])\s+(?=['"])""")  # NumPy prints a list without commas.
+# NumPy prints an array without commas, and an item of a list with its type.
+_BETWEEN_ITEMS, _BETWEEN_NUMBERS = re.compile(r"""(?<=['"}])\s+(?=['"{])"""), re.compile(r"(?<=[\d.])\s+(?=[-\d])")
+_NUMPY_SCALAR = re.compile(r"np\.\w+\(")
 
 
 def text_of(cell: Any) -> str:
@@ -39,6 +41,8 @@ def texts_of(cell: Any, column: str, separator: str | None) -> Iterator[str]:
     if isinstance(cell, str):
         if cell.startswith("[") and isinstance(printed := _printed_list(cell), list):
             cell = printed
+        elif cell.startswith(("['", '["', "[{")):
+            raise UserError(f"the list {cell!r:.80} is damaged or cut short.")
         elif separator:
             cell = cell.split(separator)
         elif (name := column.strip().lower()) in _LIKELY_SEPARATORS and (mark := _LIKELY_SEPARATORS[name].search(cell)):
@@ -55,7 +59,8 @@ def _printed_list(text: str) -> Any:
     try:
         return parse_json(text)
     except (ValueError, RecursionError):
+        gaps = _BETWEEN_ITEMS if re.search("['\"]", text) else _BETWEEN_NUMBERS
         try:
-            return ast.literal_eval(_BETWEEN_ITEMS.sub(",", text))
+            return ast.literal_eval(gaps.sub(",", _NUMPY_SCALAR.sub("(", text)))
         except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             return None

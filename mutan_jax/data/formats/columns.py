@@ -14,7 +14,7 @@ _USUAL = {
         "file|filename|filepath|path",
         "(image|img|photo)id",
     ),
-    "question": ("questions?", "questiontext|query|prompt"),
+    "question": (r"questions?\d*", "questiontext|query|prompt"),
     "answer": (r"answers?\d*", "answertext|multiplechoiceanswer|labels?"),
     "caption": (r"captions?\d*", "captions?text|sentences?|description|comment", "text"),
     "split": ("split", "subset|partition|set"),
@@ -37,7 +37,7 @@ class ColumnFinder:
         if strange := sorted(self._chosen.keys() - _USUAL.keys()):
             raise unknown("role of a column", strange[0], _USUAL)
         self._found: dict[Header, Columns] = {}
-        self.layout = Layout(self._is_header, lambda header: len(header) - 1 in self._places("caption", header))
+        self.layout = Layout(self._is_header, self._last_role)
 
     def columns(self, header: Header, place: str) -> Columns:
         """Returns the places of each role's columns, with exactly one of `question` and `caption`."""
@@ -54,6 +54,10 @@ class ColumnFinder:
         return bool(
             self._places("image", header) and self._places("question", header) + self._places("caption", header)
         )
+
+    def _last_role(self, header: Header) -> str | None:
+        roles = ("image", "question", "answer", "caption", "split")
+        return next((role for role in roles if self._places(role, header) == [len(header) - 1]), None)
 
     def _checked(self, header: Header) -> Columns:
         for role, names in self._chosen.items():

@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from mutan_jax.errors import UserError
-from mutan_jax.files import read_text
+from mutan_jax.files import PHOTO_SUFFIXES, read_text
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_DELIMITERS = "\t;|,"  # A comma comes last, as it is the likeliest to be part of a name.
 _MOST_TITLE_LINES = 50
 _MISSING_BAR = re.compile(r"^(\d+\.jpg\| \d) (?=[^|\n]*$)", re.MULTILINE)  # As in one row of Kaggle's Flickr30k.
 
@@ -32,7 +33,7 @@ class Layout(NamedTuple):
     """What the caller knows of a header in a delimited file."""
 
     is_header: Callable[[Header], bool]
-    ends_in_prose: Callable[[Header], bool]  # Then an unquoted delimiter belongs to the last cell.
+    last_role: Callable[[Header], str | None]  # That of the last column, if it is never empty.
 
 
 def read_rows(file: Path, layout: Layout, encoding: str | None = None, delimiter: str | None = None) -> Iterator[Row]:
@@ -49,44 +50,63 @@ def read_rows(file: Path, layout: Layout, encoding: str | None = None, delimiter
 
 def delimited_rows(file: Path, text: str, layout: Layout, delimiter: str | None = None) -> Iterator[Row]:
     """Skips any title above the header, blank rows, and the header where files were joined end to end."""
-    lines = [line.removesuffix("\n") + "\n" for line in io.StringIO(_MISSING_BAR.sub(r"\1|", text))]
+    text = _MISSING_BAR.sub(r"\1|", text.replace("\ufeff", ""))  # Each of the joined files may have had its mark.
     if not text.strip():
         return
+    lines = [line.removesuffix("\n") + "\n" for line in io.StringIO(text)]
     start, delimiter, header = _find_header(file, lines, layout, delimiter)
-    named = max(index for index, name in enumerate(header, start=1) if name)
-    reader, first = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True), start + 1
+    named = header[: max(index for index, name in enumerate(header, start=1) if name)]
+    reader, first = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True), start
+    last_role = layout.last_role(header)
     try:
         for cells in reader:
-            own = lines[first : start + 1 + reader.line_num]
-            if len(own) > 1 or (cells and cells[-1].endswith("\n")):  # A quote left open swallows the rows after it.
-                next(csv.reader(own, delimiter=delimiter, skipinitialspace=True, strict=True))
-            if len(cells) > len(header) and layout.ends_in_prose(header) and any(map(str.strip, cells[named:])):
+            own = lines[first : start + reader.line_num]
+            if len(own) > 1 or (cells and cells[-1].endswith("\n")):
+                _require_closed_quotes(own, cells, delimiter)
+            if last_role == "caption" and any(map(str.strip, cells[len(header) :])):  # Its commas need no quotes.
                 cells = next(csv.reader(own, delimiter=delimiter))
-                cells[named - 1 :] = [delimiter.join(cells[named - 1 :])]
+                cells[len(header) - 1 :] = [delimiter.join(cells[len(header) - 1 :])]
             cells = [cell.strip() for cell in cells]
             if any(cells) and tuple(cells) != header:
-                if len(cells) < named or any(cells[len(header) :]):
-                    advice = "must be in quotes inside a cell" if len(cells) > named else "seems to be missing"
-                    raise csv.Error(f"expected {named} cells, not {own[0].strip()!r:.80}. A {delimiter!r} {advice}")
-                yield Row(f"{file}, line {first + 1}", header[:named], cells[:named])
+                # Where the last column may be empty, an empty cell too many may be that one, pushed along.
+                if len(cells) < len(named) or any(cells[len(named) :]) or (len(cells) > len(header) and not last_role):
+                    cause = (
+                        "seems to be missing"
+                        if len(cells) < len(named)
+                        else "in a cell needs quotes, and each column a name"
+                    )
+                    raise csv.Error(f"expected {len(named)} cells, not {own[0].strip()!r:.80}. A {delimiter!r} {cause}")
+                yield Row(f"{file}, line {first + 1}", named, cells[: len(named)])
             first += len(own)
     except csv.Error as error:
         raise UserError(f"{file}, line {first + 1}: {error}.") from error
 
 
+def _require_closed_quotes(lines: list[str], cells: list[str], delimiter: str) -> None:
+    """A quote that is left open swallows the rows after it, up to the end or to another stray one."""
+    next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    if any("\n" in cell and suffix + delimiter in cell.lower() for cell in cells for suffix in PHOTO_SUFFIXES):
+        raise csv.Error(f"a quote is left open, and takes in the next {len(lines) - 1} lines")
+
+
 def _find_header(file: Path, lines: list[str], layout: Layout, delimiter: str | None) -> tuple[int, str, Header]:
-    """Where no line is a header, returns the first of the widest, so that the caller can say what it lacks."""
-    candidates = []
+    """Returns the number of lines up to the header's end, the delimiter and the header.
+
+    Where no line is a header, it returns the first of the widest, so that the caller can say what it lacks.
+    """
+    candidates, sniffer = [], csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
         try:
-            mark = delimiter or csv.Sniffer().sniff(line[:2000], ",;\t|").delimiter
-            header = tuple(name.strip() for name in next(csv.reader([line], delimiter=mark, skipinitialspace=True)))
+            mark = delimiter or sniffer.sniff(line[:2000], _DELIMITERS).delimiter
+            reader = csv.reader(lines[number : number + _MOST_TITLE_LINES], delimiter=mark, skipinitialspace=True)
+            header = tuple(name.strip() for name in next(reader))
         except csv.Error:
             continue
         if layout.is_header(header):
-            return number, mark, header
+            return number + reader.line_num, mark, header
         if any(header):
-            candidates.append((number, mark, header))
+            candidates.append((number + reader.line_num, mark, header))
     if not candidates:
         raise UserError(f"{file} has no header of cells between commas, semicolons, tabs or bars. See --delimiter.")
     return max(candidates[:5], key=lambda candidate: sum(map(bool, candidate[2])))

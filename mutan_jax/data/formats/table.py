@@ -3,7 +3,9 @@
 import collections
 import dataclasses
 import logging
+import os
 import re
+import string
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -162,14 +164,25 @@ class _Collector:
 def _files(source: Path) -> dict[Path, str]:
     if source.is_file():
         return {source: ""}
-    files = sorted(file for file in source.glob("[!.~]*") if file.suffix.lower() in SUFFIXES)
-    named = {file: SPLIT_NAMES[match[1]] for file in files if (match := _SPLIT_IN_NAME.search(file.stem.lower()))}
+    visible = sorted(source.glob("[!.~]*"))
+    files = [
+        file
+        for file in visible
+        if file.suffix.lower() in SUFFIXES or (file.suffix == ".json" and _splits_in(file.stem))
+    ]
     if len(files) == 1:
         return {files[0]: ""}
-    if not files or len(named) < len(files):
+    start = os.path.commonprefix([file.stem for file in files])  # noqa: RUF071
+    alike = len(start.rstrip(string.ascii_letters))  # Such as `train_test_split_`.
+    named = {file: _splits_in(file.stem[alike:]) or _splits_in(file.stem) for file in files}
+    if not files or any(len(splits) != 1 for splits in named.values()):
         found = first_few([file.name for file in files]) or "no CSV, TSV, JSON Lines or Parquet file"
         raise UserError(f"{source} holds {found}. Give one file, or a folder of tables named train, val and test.")
-    return named
+    return {file: splits.pop() for file, splits in named.items()}
+
+
+def _splits_in(name: str) -> set[str]:
+    return {SPLIT_NAMES[word] for word in _SPLIT_IN_NAME.findall(name.lower())}
 
 
 def _split_by_image(records: list[Any]) -> dict[str, list[Any]]:

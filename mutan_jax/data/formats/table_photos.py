@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,6 @@ class TablePhotos:
             cell = self._keep(cell, None)
         if not (name := text_of(cell).replace("\\", "/")):
             raise UserError("it names no image.")
-        name = as_number(name) or name
         self._first_places.setdefault(name, place)
         return name
 
@@ -46,15 +46,21 @@ class TablePhotos:
             found = match_names(others, offered, self._folder, "Give the folder of the right photos with --images.")
             files |= {name: self._folder / offered[place] for name, place in found.items()}
         if not files:
-            return self._folder, {name: name for name in self._first_places}
+            return self._folder, _one_spelling_each(self._first_places)
         if not skip_missing and (missing := [name for name in others if name not in files]):
             raise UserError(
                 f"{self._first_places[missing[0]]}: {self._folder} has no photo {first_few(missing)}. "
                 "Give their folder with --images, or leave out their rows with --skip-missing."
             )
         paths = {name: Path(os.path.normpath(file)) for name, file in files.items()}
-        root = Path(os.path.commonpath({path.parent for path in paths.values()}))
+        root = Path(os.path.commonpath({self._above_named_folders(name, path) for name, path in paths.items()}))
         return root, {name: path.relative_to(root).as_posix() for name, path in paths.items()}
+
+    def _above_named_folders(self, name: str, path: Path) -> Path:
+        """The folders that a table gives stay in a photo's name, as they may tell it from another of that name."""
+        if path.is_relative_to(self._keep_in) or not path.is_relative_to(self._folder):
+            return path.parent
+        return path.parents[min(len(Name.of(name).folders), len(path.relative_to(self._folder).parts) - 1)]
 
     def _keep(self, content: bytes, name: str | None) -> str:
         """A name is never a path here, so it cannot lead out of the folder."""
@@ -69,3 +75,16 @@ class TablePhotos:
                 (self._keep_in / name).write_bytes(content)
             self._kept[digest] = str(self._keep_in / name)
         return self._kept[digest]
+
+
+def _one_spelling_each(names: Iterable[str]) -> dict[str, str]:
+    """With no photos to tell, `./a.jpg` is `a.JPG`, and `042` is `42.jpg` if that is named and else `42`."""
+    chosen: dict[tuple[tuple[str, ...], str], list[str]] = {}
+    spellings = {}
+    for text in sorted(names, key=lambda text: not Name.of(text).suffix):
+        name = Name.of(text)
+        rivals = chosen.setdefault((name.folders, name.key), [])
+        if not (same := [rival for rival in rivals if name.may_be(Name.of(rival))]):
+            rivals.append(as_number(text) or posixpath.normpath(text))
+        spellings[text] = (same or rivals[-1:])[0]
+    return spellings

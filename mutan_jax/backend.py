@@ -1,0 +1,23 @@
+"""Whether to cut work for a CPU's cache or to fill an accelerator. It never changes a result beyond rounding."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+import jax
+
+_as_for_an_accelerator = contextvars.ContextVar("as_for_an_accelerator", default=False)
+
+
+def for_cpu() -> bool:
+    return not _as_for_an_accelerator.get() and jax.default_backend() == "cpu"
+
+
+@contextlib.contextmanager
+def as_for_an_accelerator() -> Iterator[None]:
+    """What is first traced in the block is what a GPU or a TPU would get: to count or to lower, and not to run."""
+    token = _as_for_an_accelerator.set(True)
+    try:
+        yield
+    finally:
+        _as_for_an_accelerator.reset(token)

@@ -1,0 +1,65 @@
+"""The weights in a run's checkpoints, or in an export's safetensors."""
+
+import jax
+import numpy as np
+import safetensors.numpy
+from flax import traverse_util
+
+from mutan_jax import devices
+from mutan_jax.errors import UserError, first_few
+from mutan_jax.files import AnyPath, read_bytes, write_atomically
+from mutan_jax.hub import WEIGHTS
+from mutan_jax.tasks.blueprint import Blueprint
+from mutan_jax.training.checkpoints import Checkpoint
+from mutan_jax.training.step import Variables
+
+_CHECKPOINTS = ("best", "latest", "kept")
+
+
+def is_export(folder: AnyPath) -> bool:
+    return (folder / WEIGHTS).exists() and not (folder / "checkpoints").exists()
+
+
+def write_safetensors(folder: AnyPath, step: int, variables: Variables) -> None:
+    tensors = traverse_util.flatten_dict(dict(variables), sep="/") | {"step": step}
+    write_atomically(
+        folder / WEIGHTS, safetensors.numpy.save({name: np.array(x, order="C") for name, x in tensors.items()})
+    )
+
+
+def _read_safetensors(file: AnyPath, template: Variables) -> tuple[int, Variables]:
+    try:
+        tensors = safetensors.numpy.load(read_bytes(file))
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{file} is damaged or cut short: {error}") from error
+    shapes = {name: x.shape for name, x in traverse_util.flatten_dict(dict(template), sep="/").items()} | {"step": ()}
+    if misfits := [name for name in shapes | tensors if name not in tensors or tensors[name].shape != shapes.get(name)]:
+        raise UserError(f"{file} does not fit the run's config and vocabulary, at {first_few(misfits)}.")
+    return int(tensors.pop("step")), jax.device_put(
+        traverse_util.unflatten_dict(tensors, sep="/"), devices.replicated()
+    )
+
+
+def saved_steps(folder: AnyPath, blueprint: Blueprint) -> dict[str, list[int]]:
+    if is_export(folder):
+        return {"exported": [read_weights(folder, blueprint)[0]]}
+    return {name: sorted(steps) for name in _CHECKPOINTS if (steps := Checkpoint(folder, name).steps())}
+
+
+def read_weights(folder: AnyPath, blueprint: Blueprint, step: int | None = None) -> tuple[int, Variables]:
+    """Returns a step and its variables: by default those that did best on validation, or else the latest."""
+    held: set[int] = set()
+    if is_export(folder):
+        own_step, variables = _read_safetensors(folder / WEIGHTS, blueprint.template())
+        if step in (None, own_step):
+            return own_step, variables
+        held.add(own_step)
+    for name in _CHECKPOINTS:
+        checkpoint = Checkpoint(folder, name)
+        held.update(steps := checkpoint.steps())
+        if steps and step in (None, *steps):
+            step = step or checkpoint.step
+            return step, checkpoint.restore({"variables": blueprint.template()}, step=step)["variables"]
+    if not held:
+        raise UserError(f"{folder} has no checkpoint yet.")
+    raise UserError(f"{folder} has no weights of step {step}. It has {first_few(sorted(held, reverse=True))}.")

@@ -22,13 +22,17 @@ class Cost(NamedTuple):
 
 def apart(function: Callable[..., Any], *arguments: Any, huge_pages: bool = True) -> Any:
     """`huge_pages` are what `mutan` gives itself. A peer's best form gets them too."""
-    tunables = {"GLIBC_TUNABLES": f"glibc.malloc.hugetlb={int(huge_pages)}"}
+    tunables = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1" if huge_pages else ""}
     with mock.patch.dict(os.environ, tunables), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def mutan(*arguments: object) -> Cost:
     """Runs the program as a user does, from its start to its exit."""
+    return apart(_program, arguments, huge_pages=False)  # Linux counts a parent's peak memory as its child's too.
+
+
+def _program(arguments: tuple[object, ...]) -> Cost:
     with tempfile.TemporaryFile("w+") as printed:
         began = time.perf_counter()
         command = [sys.executable, "-m", "mutan_jax", *map(str, arguments)]

@@ -329,9 +329,22 @@ def test_other_scripts_survive_tokenising():
 
 
 @toy.needs_shared
-def test_kaggles_files_are_tables(tmp_path):
-    for name in ("kaggle_captions.txt", "results.csv"):
-        lines = (toy.SHARED / "data/layouts" / name).read_text().splitlines()
-        header = lines[0] + "".join(f"\n{n}{lines[1]}" for n in "ab")  # Two more images, so that they can be split.
-        found = {record.caption for record in records(read(tmp_path, "\n".join([header, *lines[1:]])))}
-        assert found == {re.sub(r"^.*?jpg(,|\| \d\|?)", "", line).strip(' "') for line in lines[1:]}
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [
+        ("table", "kaggle_captions.txt"),
+        ("table", "results.csv"),
+        ("flickr", "results_20130124.token"),
+        ("karpathy", "dataset_coco.json"),
+        ("karpathy", "dataset_flickr8k.json"),
+    ],
+)
+def test_the_published_layouts_are_prepared_with_every_caption(format, name, tmp_path):
+    file = toy.SHARED / "data/layouts" / name
+    if format == "karpathy":
+        expected = [each["raw"] for image in json.loads(file.read_text())["images"] for each in image["sentences"]]
+    else:
+        expected = re.findall(r"jpg(?:,|#\d|\| \d\|?)(.*)", file.read_text())
+    dataset = prepare(format, file, tmp_path)
+    found = [caption for split in dataset.counts for caption in dataset.split(split)["caption"].to_pylist()]
+    assert sorted(found) == sorted(caption.strip(' \t"') for caption in expected)

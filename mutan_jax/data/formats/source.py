@@ -2,12 +2,15 @@
 
 import contextlib
 import hashlib
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mutan_jax.errors import UserError
 from mutan_jax.files import Zipped
+
+logger = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.1
 _OWN_SPLIT_SIZE = 1000  # That of the published val and test splits of Flickr.
@@ -37,7 +40,8 @@ def with_validation(splits: dict[str, list[Any]]) -> dict[str, list[Any]]:
         return splits
     images = in_hash_order(record.image for record in splits["train"])
     if len(images) < 2:
-        raise UserError("The training examples are all about one image, so none can be held out for validation.")
+        logger.warning("The training examples are all about one image, so there is no val split to train with.")
+        return splits
     held_out = set(images[: max(1, round(HELD_OUT_SHARE * len(images)))])
     return splits | {
         "train": [record for record in splits["train"] if record.image not in held_out],
@@ -46,8 +50,8 @@ def with_validation(splits: dict[str, list[Any]]) -> dict[str, list[Any]]:
 
 
 def own_splits(images: Sequence[str]) -> dict[str, list[str]]:
-    if len(images) < 3:
-        raise UserError(f"{len(images)} images are too few to split into train, val and test.")
+    if len(images) < 3:  # Too few for a test split.
+        return {"train": list(images)}
     order, size = in_hash_order(images), max(1, min(_OWN_SPLIT_SIZE, len(images) // 8))
     return {"train": order[2 * size :], "val": order[size : 2 * size], "test": order[:size]}
 

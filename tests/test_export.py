@@ -70,7 +70,7 @@ def test_an_export_loads_from_a_folder_or_the_hub_and_answers_as_the_run(run, ex
 
 def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(huggingface_hub.file_download, "hf_hub_download")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
     (tmp_path / "runs").mkdir()
     with pytest.raises(UserError, match="runs/typo is not a run"):
         mutan_jax.load("runs/typo")

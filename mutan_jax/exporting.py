@@ -55,9 +55,8 @@ def _program(run: Run) -> jax.export.Exported:
         def row(text: Array) -> Array:
             return jax.vmap(functools.partial(on_one("scores"), text))(images[:, None])[:, 0]
 
-        return (
-            jax.vmap(row)(texts) if model.factored else jax.lax.map(row, texts)
-        )  # Or all pairs would be held at once.
+        # Unless a score is a dot product, all pairs at once would not fit in memory.
+        return jax.vmap(row)(texts) if model.factored else jax.lax.map(row, texts)
 
     answers = run.config.task == "vqa"
     texts, images = jax.export.symbolic_shape("batch, batch" if answers else "captions, images")

@@ -93,20 +93,20 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         text = io.TextIOWrapper(io.BytesIO(content), found).read().removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise UserError(f"{path} is damaged, cut short or not in the encoding {found}: {error}") from error
-    if (
-        not encoding
-        and not found.lower().startswith("utf")
-        and (sample := re.search(r".{0,20}[^\0-\x7f].{0,20}", text))
-    ):
+    if not encoding and not found.lower().startswith("utf") and (letter := re.search(r"[^\0-\x7f]", text)):
+        sample = re.findall(r".{0,20}[^\0-\x7f].{0,20}", text[max(0, letter.start() - 20) : letter.end() + 40])[0]
         advice = "If that is garbled, save the file as UTF-8, or give a table's --encoding."
-        logger.warning("%s seems to be in %s, and then holds %r. %s", path, found, sample[0], advice)
+        logger.warning("%s seems to be in %s, and then holds %r. %s", path, found, sample, advice)
     return text
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
+    return numbered_lines(read_text(path))
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
     """Returns the number and the trimmed text of each line that is not blank."""
-    lines = enumerate(read_text(path).split("\n"), start=1)
-    return [(number, line.strip()) for number, line in lines if line.strip()]
+    return [(number, line.strip()) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
 
 
 def zipped_files(archive: Path) -> list[Zipped]:

@@ -11,7 +11,7 @@ from mutan_jax.data.formats.columns import ColumnFinder
 from mutan_jax.data.formats.rows import delimited_rows
 from mutan_jax.data.formats.source import Source, find_file
 from mutan_jax.errors import UserError
-from mutan_jax.files import read_lines, read_text
+from mutan_jax.files import numbered_lines, read_lines, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -42,9 +42,9 @@ def read(source: Path) -> Source:
 
 
 def read_captions(file: Path) -> list[Caption]:
-    lines = read_lines(file)
+    lines = numbered_lines(text := read_text(file))
     are_tokens = lines and _TOKEN_LINE.fullmatch(lines[0][1])
-    if not (captions := list(_tokens(file, lines) if are_tokens else _table(file, read_text(file)))):
+    if not (captions := list(_tokens(file, lines) if are_tokens else _table(file, text))):
         raise UserError(f"{file} holds no captions.")
     return captions
 

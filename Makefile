@@ -1,6 +1,9 @@
-PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# uv finds or fetches the Python that .python-version names. Where it is not installed, any python3 can get it.
+OWN_UV := .uv/bin/uv
+UV ?= $(or $(shell command -v uv),$(OWN_UV))
+INSTALL := $(UV) pip install --quiet --python $(VENV)
 
 .PHONY: demo test test-full benchmark
 
@@ -18,13 +21,19 @@ test-full: test $(VENV)/.installed-benchmark $(VENV)/.installed-browser
 	XLA_FLAGS= $(BIN)/pytest -m slow
 
 benchmark: $(VENV)/.installed-benchmark
-	$(BIN)/pip install --quiet --no-deps block.bootstrap.pytorch==0.1.6 bootstrap.pytorch==0.0.13  # The fusions need no more.
+	$(INSTALL) --no-deps block.bootstrap.pytorch==0.1.6 bootstrap.pytorch==0.0.13  # The fusions need no more.
 	$(BIN)/python -m benchmarks
 
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+$(OWN_UV):
+	python3 -m venv .uv
+	.uv/bin/pip install --quiet uv
+
+# An environment that was made for another Python is replaced.
+$(VENV)/.created: .python-version | $(filter $(OWN_UV),$(UV))
+	$(UV) venv --quiet --clear $(VENV)
+	touch $@
 
 # One stamp for each extra of pyproject.toml.
-$(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --requirement requirements.txt --editable '.[$*]'
+$(VENV)/.installed-%: pyproject.toml requirements.txt $(VENV)/.created
+	$(INSTALL) --requirement requirements.txt --editable '.[$*]'
 	touch $@

@@ -33,8 +33,8 @@ gigabytes() { echo "$(($1 / 1000000000)).$(($1 / 100000000 % 10)) GB"; }
 do_install() {
   need_idle
   command -v uv >/dev/null || act python3 -m pip install --quiet --target "$home/uv" uv
-  [[ -x $home/venv/bin/python ]] || act uv venv --quiet --allow-existing --python 3.11 "$home/venv"
   act cd "$checkout"
+  act uv venv --quiet --clear --python "$(<"$checkout/.python-version")" "$home/venv"
   act uv pip install --quiet --python "$home/venv" --reinstall-package mutan-jax -r requirements.txt ".[${1:-tpu}]"
 }
 

@@ -122,7 +122,7 @@ pack() {
     trap 'rm -r "$scratch"' EXIT
   fi
   COPYFILE_DISABLE=1 act tar -czf "$scratch/$ARCHIVE" -C "$(dirname "$0")/.." --exclude=__pycache__ \
-    pyproject.toml requirements.txt README.md configs launch mutan_jax
+    .python-version pyproject.toml requirements.txt LICENSE README.md configs launch mutan_jax
 }
 
 install() {

@@ -7,7 +7,7 @@ import math
 import runpy
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from flax import traverse_util
 from ml_collections import ConfigDict
@@ -116,7 +116,7 @@ _MAY_BE_ZERO = {
 }
 _RATES = ("dropout", "smoothing", "share")
 
-ConfigLike: TypeAlias = ConfigDict | PathLike
+type ConfigLike = ConfigDict | PathLike
 
 
 def make_config(task: str = "vqa", **changes: Any) -> ConfigDict:
@@ -234,7 +234,7 @@ def _as_type(key: str, value: Any, kind: type) -> Any:
         if kind is int and float(text).is_integer():
             return int(decimal.Decimal(text))
         return kind(text)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         expected = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
         raise UserError(f"The config key {key} must be {expected}, not {value!r}.") from None
 

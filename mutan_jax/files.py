@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import chardet
 import filelock
@@ -21,8 +21,8 @@ from mutan_jax.errors import UserError
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-AnyPath: TypeAlias = Path | epath.Path  # A `Path` is local; the other is in a bucket.
-Zipped: TypeAlias = zipfile.Path
+type AnyPath = Path | epath.Path  # A `Path` is local; the other is in a bucket.
+Zipped = zipfile.Path
 
 _ENCODINGS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC  # Those that spreadsheets save in.
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")

@@ -47,7 +47,7 @@ class RunRecord:
     parent: dict[str, Any] | None = None  # What `as_parent` says of the run whose weights this one started from.
 
     @classmethod
-    def read(cls, folder: AnyPath, task: str | None = None) -> "RunRecord":
+    def read(cls, folder: AnyPath, task: str | None = None) -> RunRecord:
         if not (folder / MANIFEST).is_file():
             raise UserError(f"{folder} is not a run: it has no {MANIFEST}. See `mutan train`.")
         manifest = read_manifest(folder / MANIFEST, FORMAT)
@@ -87,7 +87,7 @@ class RunRecord:
             checkpoint.close()
             self.write(folder)
 
-    def derived(self, command: str) -> "RunRecord":
+    def derived(self, command: str) -> RunRecord:
         """Returns the record of a run that `command` makes of this one. An imported run stays known as such."""
         return self if self.made_by == "import-run" else dataclasses.replace(self, made_by=command)
 

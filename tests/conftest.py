@@ -13,9 +13,8 @@ from tests import toy
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 jax.config.update("jax_default_matmul_precision", "highest")  # Accelerators round float32 products by default.
-if jax.__version_info__ < (0, 11):  # Compiling is most of the tests' time. An XLA that does not know a flag aborts.
-    flags = "cpu_use_fusion_emitters=false", "backend_optimization_level=0", "llvm_disable_expensive_passes=true"
-    os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in flags))
+# Compiling is most of the tests' time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
 
 
 @pytest.fixture(scope="session", autouse=True)

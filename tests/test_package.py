@@ -25,10 +25,8 @@ def call(*command, cwd=None):
     return finished
 
 
-def environment(folder, version, *requirements):
-    if not (python := shutil.which(f"python{version}")) or subprocess.run([python, "-V"]).returncode:
-        pytest.skip(f"needs python{version}")
-    call(python, "-m", "venv", folder / "venv")
+def environment(folder, *requirements):
+    call(sys.executable, "-m", "venv", folder / "venv")
     call(folder / "venv/bin/pip", "install", *requirements)
     return folder / "venv/bin"
 
@@ -37,7 +35,7 @@ def environment(folder, version, *requirements):
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "runs", "tests"))
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", folder / "source", "--wheel-dir", folder)
+    call(environment(folder, "pip") / "pip", "wheel", "--no-deps", folder / "source", "--wheel-dir", folder)
     return next(folder.glob("*.whl"))
 
 
@@ -54,15 +52,14 @@ def test_the_wheel_holds_every_file_of_the_package(wheel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["3.11", "3.12"])
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_package_finds_every_preset_and_runs_the_demo(way, version, wheel, tmp_path):
-    programs = environment(tmp_path, version, wheel if way == "wheel" else f"git+{ROOT.as_uri()}")
+def test_an_installed_package_finds_every_preset_and_runs_the_demo(way, wheel, tmp_path):
+    programs = environment(tmp_path, wheel if way == "wheel" else f"git+{ROOT.as_uri()}")
     loads = "from mutan_jax.config import *; print(*sorted(name for name in presets() if load_config(name)))"
     assert call(programs / "python", "-c", loads, cwd=tmp_path).stdout.split() == sorted(presets())
     finished = call(programs / "mutan", "demo", cwd=tmp_path)
     assert float(re.match(r"Test accuracy: ([\d.]+)%", finished.stdout)[1]) >= 99
-    assert not re.search(r"(?i)absl|warning|tensorflow", finished.stderr), finished.stderr
+    assert not re.search(r"(?i)absl|warning|tensorflow|starvation", finished.stderr), finished.stderr
     shutil.rmtree(tmp_path)
 
 
@@ -71,7 +68,7 @@ def test_an_export_runs_where_there_is_only_jax(run, tmp_path):
     mutan_jax.export(run, tmp_path / "exports/mutan")
     run, features = mutan_jax.load(run), np.random.default_rng(0).normal(size=(2, 2, 32)).astype(np.float16)
     np.save(tmp_path / "features.npy", features)
-    programs = environment(tmp_path, "3.11", f"jax=={jax.__version__}", "flatbuffers")
+    programs = environment(tmp_path, f"jax=={jax.__version__}", "flatbuffers")
     example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sharing.md").read_text(), re.DOTALL)[-1]
     call(programs / "python", "-c", example + "np.save('logits.npy', logits)", cwd=tmp_path)
     expected = run.ask(features, "What color is the wall?").logits

@@ -48,7 +48,7 @@ class Dataset:
         self.digests: dict[str, str] = {split: about["sha256"] for split, about in manifest["splits"].items()}
 
     @classmethod
-    def write(cls, folder: Path, tables: dict[str, pa.Table], **about: Any) -> "Dataset":
+    def write(cls, folder: Path, tables: dict[str, pa.Table], **about: Any) -> Dataset:
         """`about` goes into the manifest, and holds at least `task`, `metric` and `photos`."""
         splits = {}
         for split in sorted(tables, key=SPLITS.index):
@@ -61,7 +61,7 @@ class Dataset:
         write_json(folder / MANIFEST, {"format": FORMAT, "splits": splits, **about})
         return cls(folder)
 
-    def for_task(self, task: str) -> "Dataset":
+    def for_task(self, task: str) -> Dataset:
         if task != self.task:
             raise UserError(
                 f"{self.folder} holds {TEXT_COLUMN[self.task]}s, but the model is for {task} "

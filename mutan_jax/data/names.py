@@ -27,7 +27,7 @@ class Name(NamedTuple):
     suffix: str
 
     @classmethod
-    def of(cls, text: str) -> "Name":
+    def of(cls, text: str) -> Name:
         parts = re.split(r"[/\\]", unicodedata.normalize("NFC", text).casefold())
         suffix = next((suffix for suffix in PHOTO_SUFFIXES if parts[-1].endswith(suffix)), "")
         folders = tuple(part for part in parts[:-1] if part not in ("", ".", ".."))

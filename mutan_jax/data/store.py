@@ -188,7 +188,7 @@ class _Shard:
         self._header = header.getvalue()
         self._row_bytes = math.prod(shape[1:]) * DTYPE.itemsize
 
-    def open(self) -> "_Shard":
+    def open(self) -> _Shard:
         try:
             array = np.load(self.file, mmap_mode="r")
         except (OSError, ValueError, EOFError) as error:

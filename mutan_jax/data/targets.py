@@ -19,10 +19,10 @@ class Targets(NamedTuple):
     labels: Int[np.ndarray, "questions k"]
     weights: Float[np.ndarray, "questions k"]
 
-    def take(self, rows: np.ndarray | slice) -> "Targets":
+    def take(self, rows: np.ndarray | slice) -> Targets:
         return Targets(self.labels[rows], self.weights[rows])
 
-    def sample(self, generator: np.random.Generator) -> "Targets":
+    def sample(self, generator: np.random.Generator) -> Targets:
         """Draws one answer per question."""
         totals = self.weights.cumsum(axis=1, dtype=np.float64)
         places = (totals <= generator.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1, keepdims=True)

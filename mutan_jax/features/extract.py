@@ -45,7 +45,7 @@ class Extractor:
         self.origin = backbone.origin | {"size": size, "relu": relu} | ({"stages": stages} if stages > 1 else {})
 
     @classmethod
-    def repeating(cls, origin: Mapping[str, Any], kind: str) -> "Extractor":
+    def repeating(cls, origin: Mapping[str, Any], kind: str) -> Extractor:
         """Returns the extractor that made the features which a store or a run describes."""
         if "backbone" not in origin:
             raise UserError(

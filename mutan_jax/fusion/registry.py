@@ -1,7 +1,6 @@
 """The fusions by the name that a config gives as `kind`, and adding one of your own."""
 
 import dataclasses
-from typing import TypeVar
 
 import flax.linen as nn
 
@@ -12,8 +11,6 @@ from mutan_jax.fusion.einsum import Einsum
 from mutan_jax.fusion.mcb import Mcb
 from mutan_jax.fusion.mfb import Mfb, Mfh
 from mutan_jax.fusion.tucker import DenseTucker, Identity, Mlb, Mutan
-
-Module = TypeVar("Module", bound=type[nn.Module])
 
 FUSIONS: dict[str, type[nn.Module]] = {
     "mutan": Mutan,
@@ -34,7 +31,7 @@ FUSIONS: dict[str, type[nn.Module]] = {
 BUILT_IN = frozenset(FUSIONS)
 
 
-def register(kind: str, module: Module) -> Module:
+def register[Module: type[nn.Module]](kind: str, module: Module) -> Module:
     """Lets configs name a Flax module of your own, which has a field `outputs` and is called with `(q, v, keys)`.
 
     Its fields whose defaults are numbers, strings or booleans become config keys.

@@ -36,7 +36,7 @@ class Gates(NamedTuple):
     candidate_from_state: Float[Array, "b h"]
 
     @classmethod
-    def of(cls, from_word: Sequence[Array], from_state: Sequence[Array]) -> "Gates":
+    def of(cls, from_word: Sequence[Array], from_state: Sequence[Array]) -> Gates:
         return cls(from_word[0] + from_state[0], from_word[1] + from_state[1], from_word[2], from_state[2])
 
     def with_word(self) -> tuple[Array, Array, Array]:

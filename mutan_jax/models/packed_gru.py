@@ -12,7 +12,7 @@ a block's steps, and the gradients of the weights after them, are each one large
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import einops
 import jax
@@ -33,8 +33,6 @@ from mutan_jax.models.gru import (
     zero_state,
 )
 from mutan_jax.precision import product, times_transposed
-
-Carry = TypeVar("Carry")
 
 _BLOCK_SLOTS = 512  # From about here on, a larger product is no faster.
 
@@ -155,7 +153,7 @@ def _add_kernel_gradients(totals: Sequence[Array], inputs: Sequence[Array], d_pr
     return [total + product(x.T, d.astype(x.dtype)) for total, x, d in zip(totals, inputs, d_products, strict=True)]
 
 
-def _over_blocks(
+def _over_blocks[Carry](
     schedule: Schedule, body: Callable[[Array, int, Carry], Carry], carry: Carry, reverse: bool = False
 ) -> Carry:
     """Calls `body(start, size, carry)` on large blocks of slots, and then on each step that is left over."""

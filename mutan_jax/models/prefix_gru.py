@@ -5,7 +5,6 @@ node's product with the state serves all its children, so a leaf needs none. A w
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -13,8 +12,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mutan_jax.models.gru import Gates, Weights, cell, right_padded, state_products, word_products
 from mutan_jax.precision import at_least_float32
-
-Carry = TypeVar("Carry")
 
 _LARGE, _SMALL = 1024, 128  # Rows of a product: most go in blocks of the first size, and the rest in the second.
 
@@ -70,7 +67,7 @@ def _word_table(
     return _in_blocks(occurs.sum(), most, block, blank), (jnp.cumsum(occurs) - 1)[tokens]
 
 
-def _in_blocks(
+def _in_blocks[Carry](
     count: Array, most: int, body: Callable[[Array, int, Carry], Carry], carry: Carry, largest: int = _LARGE
 ) -> Carry:
     """Calls `body(start, size, carry)` until `count` rows are done. The last block may reach past them."""

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -22,10 +22,9 @@ from mutan_jax.saved_weights import read_weights
 from mutan_jax.tasks.blueprint import Blueprint, feature_kind
 
 Image = Photo | np.ndarray | jax.Array  # A file, a Pillow image, or an array of its features.
-SomeBlueprint = TypeVar("SomeBlueprint", bound=Blueprint)
 
 
-class Run(Generic[SomeBlueprint]):
+class Run[SomeBlueprint: Blueprint]:
     """A run folder, with the weights that did best on validation (with no validation, the latest ones).
 
     `model` and `variables` are plain Flax: `run.model.apply(run.variables, tokens, features)`.

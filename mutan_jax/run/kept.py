@@ -33,7 +33,7 @@ def kept_encodings(
         earlier = safetensors.numpy.load(file.read_bytes())
         _, items, rows = np.intersect1d(ids, earlier["ids"], return_indices=True)
         parts.append((items, earlier["encodings"][rows]))
-    except (OSError, KeyError, IndexError, safetensors.SafetensorError):
+    except OSError, KeyError, IndexError, safetensors.SafetensorError:
         items = np.zeros(0, int)
 
     def joined() -> tuple[np.ndarray, np.ndarray]:

@@ -75,7 +75,7 @@ class Inputs:
     store: Features
 
     @classmethod
-    def joined(cls, parts: Sequence["Inputs"]) -> "Inputs":
+    def joined(cls, parts: Sequence[Inputs]) -> Inputs:
         if len(parts) == 1:
             return parts[0]
         store, width = JoinedFeatures([part.store for part in parts]), max(part.tokens.shape[1] for part in parts)

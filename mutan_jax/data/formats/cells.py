@@ -58,9 +58,9 @@ def texts_of(cell: Any, column: str, separator: str | None) -> Iterator[str]:
 def _printed_list(text: str) -> Any:
     try:
         return parse_json(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         gaps = _BETWEEN_ITEMS if re.search("['\"]", text) else _BETWEEN_NUMBERS
         try:
             return ast.literal_eval(gaps.sub(",", _NUMPY_SCALAR.sub("(", text)))
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        except ValueError, TypeError, SyntaxError, MemoryError, RecursionError:
             return None

@@ -28,7 +28,7 @@ class Source(NamedTuple):
     def task(self) -> str:
         return "vqa" if hasattr(next(iter(self.splits.values()))[0], "question") else "retrieval"
 
-    def arranged(self) -> "Source":
+    def arranged(self) -> Source:
         """Returns the splits as they are stored: with a `val`, and any questions sorted by id."""
         splits = with_validation(self.splits) if self.validated else self.splits
         return self._replace(splits={name: sorted(splits[name]) for name in splits} if self.task == "vqa" else splits)

@@ -2,14 +2,14 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Bool, PyTree
 
 BATCH_AXIS = "batch"
 
@@ -43,6 +43,35 @@ def spread(batch: PyTree, rows: int) -> PyTree:
 def pad_rows(batch: PyTree, size: int) -> PyTree:
     """Repeats the last row, so that padding is as finite and well-formed as real data."""
     return jax.tree.map(lambda x: x if len(x) == size else x[np.minimum(np.arange(size), len(x) - 1)], batch)
+
+
+def fill_masked_rows(batch: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Overwrites the rows where `batch["valid"]` is false with a valid row, or with zeros if there is none.
+
+    Masking the loss is not enough: a NaN in the inputs comes back in the gradient, as 0 * NaN.
+    """
+    if "valid" not in batch:
+        return batch
+    valid = valid_rows(batch)
+
+    def filled(x: Array) -> Array:
+        if jnp.shape(x)[:1] != valid.shape:
+            return x
+        x = jnp.asarray(x)
+        row = jnp.where(valid.any(), x[valid.argmax()], jnp.zeros_like(x[0]))
+        return jnp.where(jnp.expand_dims(valid, range(1, x.ndim)), x, row)
+
+    return {**jax.tree.map(filled, dict(batch)), "valid": valid}
+
+
+def valid_rows(batch: Mapping[str, Any]) -> Bool[Array, "batch"]:
+    """Returns `batch["valid"]`, which is all true by default."""
+    arrays = jax.tree.leaves({name: rows for name, rows in batch.items() if name != "valid"})
+    size = len(arrays[0] if arrays else batch["valid"])
+    valid = jnp.asarray(batch.get("valid", jnp.ones(size, bool)))
+    if valid.shape != (size,) or valid.dtype != bool:
+        raise ValueError(f'batch["valid"] must be one boolean per row, {(size,)}, not {valid.dtype} {valid.shape}.')
+    return valid
 
 
 def even_size(count: int, limit: int) -> int:
@@ -91,10 +120,26 @@ def own_rows(count: int, axis_name: str | None) -> Array:
 
 def over_devices(tree: PyTree, axis_name: str | None) -> PyTree:
     """Inside a function that is mapped over devices, returns the sum over all of them."""
-    alone = axis_name is None or jax.lax.axis_size(axis_name) == 1  # XLA would still copy every gradient.
-    return tree if alone else jax.lax.psum(tree, axis_name)
+    if axis_name is None:
+        return tree
+    if jax.lax.axis_size(axis_name) == 1 and not _varying_axes(tree):
+        return tree  # XLA would still copy every gradient. Only `check_vma` needs the sum, for its type.
+    return jax.lax.psum(tree, axis_name)
 
 
 def whole_batch(rows: Array, axis_name: str | None) -> Array:
     """Inside a function that is mapped over devices, returns the rows of all of them."""
     return rows if axis_name is None else jax.lax.all_gather(rows, axis_name, tiled=True)
+
+
+def varying_like(tree: PyTree, like: PyTree) -> PyTree:
+    """Under `shard_map` with `check_vma`, types `tree` as varying over all axes that any of `like` varies over.
+
+    It changes no value. A loop's carry and the arguments of a `custom_vjp` need it, as JAX does not cast those.
+    """
+    axes = _varying_axes(like)
+    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying"), tree)
+
+
+def _varying_axes(tree: PyTree) -> set[str]:
+    return {axis for x in jax.tree.leaves(tree) for axis in jax.typeof(x).manual_axis_type.varying}

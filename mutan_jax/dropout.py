@@ -1,7 +1,8 @@
 """Dropout that belongs to an example and not to its place in a batch.
 
-Modules take `keys`, one random key per example, or None for no dropout. An example's masks follow from its key and
-the site alone, so sorting, sharding or splitting a batch never changes the model.
+Modules take `keys`, one random key per example. An example's masks follow from its key and the site alone, so sorting,
+sharding or splitting a batch never changes the model. Without `keys`, masks are drawn from Flax's "dropout" rng, and
+without that there is no dropout.
 """
 
 import math
@@ -41,18 +42,25 @@ def _fraction(rate: float) -> tuple[int, int]:
     return width, min(round(rate * 2**width), 2**width - 1)
 
 
+def dropout_is_on(module: nn.Module, keys: Keys) -> bool:
+    """The rng does not count in `init`: with dropout, a fusion draws its parameters in another order."""
+    return keys is not None or (module.has_rng("dropout") and not module.is_initializing())
+
+
 class Dropout(nn.Module):
     """Inverted dropout over `x`, whose first axis has one key per row. The site is the module's path in the model."""
 
     rate: float
 
-    def __call__(self, x: Float[Array, "batch ..."], keys: Keys) -> Float[Array, "batch ..."]:
+    def __call__(self, x: Float[Array, "batch ..."], keys: Keys = None) -> Float[Array, "batch ..."]:
         return dropped(x, self.site_keys(x, keys), self.rate)
 
     @nn.nowrap
     def site_keys(self, x: Float[Array, "batch ..."], keys: Keys) -> Keys:
-        if keys is None or self.rate == 0:
+        if self.rate == 0 or not dropout_is_on(self, keys):
             return None
+        if keys is None:
+            return jax.random.split(self.make_rng("dropout"), len(x))
         if keys.shape != x.shape[:1]:
             raise ValueError(f"Dropout needs one key per row, {x.shape[:1]}, not {keys.shape}: use jax.random.split.")
         return jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(zlib.crc32("/".join(self.path).encode())))
@@ -61,4 +69,5 @@ class Dropout(nn.Module):
 def dropped(x: Float[Array, "batch ..."], site_keys: Keys, rate: float) -> Float[Array, "batch ..."]:
     if site_keys is None:
         return x
-    return x / keep_probability(rate) * jax.vmap(lambda key: keep_mask(key, rate, x.shape[1:]))(site_keys)
+    kept = jax.vmap(lambda key: keep_mask(key, rate, x.shape[1:] or (1,)))(site_keys)
+    return x / keep_probability(rate) * kept.reshape(x.shape)

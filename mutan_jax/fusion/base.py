@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from mutan_jax.dropout import Dropout, Keys, dropped
+from mutan_jax.dropout import Dropout, Keys, dropout_is_on, dropped
 from mutan_jax.errors import UserError
 from mutan_jax.fusion.scaling import power_normalized
 from mutan_jax.microbatches import map_in_cache
@@ -138,6 +138,8 @@ class Fusion(nn.Module, kw_only=True):
     @nn.compact
     def join(self, q: Float[Array, "... tq"], v: Float[Array, "... tv"], keys: Keys = None) -> Float[Array, "... a"]:
         """Is `scores`, in a scope where it and `core` may declare parameters."""
+        if self.has_variable("masks", "rank") and not self.ranks:
+            raise ValueError(f"This {type(self).__name__} has no ranks, so a rank mask would do nothing.")
         return self.scores(q, v, keys)
 
     def weight(
@@ -183,7 +185,7 @@ class FoldingCore(AffineCore, kw_only=True):
         raise NotImplementedError
 
     def scores(self, q: Array, v: Array, keys: Keys) -> Array:
-        drops = keys is not None and self.dropout > 0
+        drops = self.dropout > 0 and dropout_is_on(self, keys)
         if self.outputs is None or drops or self.core_activation != "none":
             return super().scores(q, v, keys)
         kernel, bias = self.output_layer(self.fused_size())

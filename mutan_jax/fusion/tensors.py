@@ -97,10 +97,22 @@ def truncated_slices(
 def with_rank_mask(variables: Variables, mask: Float[ArrayLike, "rank"], *path: str) -> Variables:
     """Returns variables under which the fusion at `path`, such as `"attention"`, multiplies each z_r by `mask[r]`.
 
-    The mask is data, so one compiled function serves all masks.
+    The mask is data, so one compiled function serves all masks. A path with no fusion is refused here, and a mask that
+    does not fit its fusion's `ranks` when it is applied.
     """
+    paths = _fusion_paths(variables)
+    if path not in paths:
+        raise UserError(f"There is no fusion at the path {path}. Choose from: {', '.join(map(str, paths))}.")
     masks = traverse_util.flatten_dict(variables.get("masks", {})) | {(*path, "rank"): jnp.asarray(mask, jnp.float32)}
     return {**variables, "masks": traverse_util.unflatten_dict(masks)}
+
+
+def _fusion_paths(variables: Variables) -> list[tuple[str, ...]]:
+    """Knows a fusion by its projections or its output layer. Variables with neither can only be a bare core's."""
+    endings = [("q", "part0", "kernel"), ("v", "part0", "kernel"), ("output_kernel",)]
+    names = traverse_util.flatten_dict(variables.get("params", {}))
+    paths = {name[: -len(ending)] for name in names for ending in endings if name[-len(ending) :] == ending}
+    return sorted(paths) or [()]
 
 
 def _probes(size: int) -> Array:

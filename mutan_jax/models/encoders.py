@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from mutan_jax.dropout import Dropout, Keys
+from mutan_jax.dropout import Dropout, Keys, dropout_is_on
 from mutan_jax.fusion.base import linear_init
 from mutan_jax.models.gru import Masks, Weights, plain_gru
 from mutan_jax.models.packed_gru import packed_gru
@@ -48,7 +48,7 @@ class GruEncoder(nn.Module):
             per_gate("bias", nn.initializers.zeros, self.size),
             per_gate("state", linear_init(), self.size, self.size),
         )
-        if many and keys is None:
+        if many and not dropout_is_on(self, keys):
             return prefix_gru(weights, jnp.asarray(tokens))
         held = Masks(masks("input_dropout", self.embedding_size), masks("state_dropout", self.size))
         return (packed_gru if self.packed else plain_gru)(weights, jnp.asarray(tokens), held)

@@ -58,9 +58,11 @@ class FusionMatcher(Matcher, kw_only=True):
         if not self._folds:
             return q
         # The score is affine in the projected image, so its slope and its value at 0 are all there is to know of it.
-        # No keys: the fused vector is never formed, so nothing is dropped from it.
-        origin = jnp.zeros((len(q), self.fusion.input_sizes()[1]), q.dtype)
-        offset, transpose = nn.vjp(lambda fusion, v: fusion.join(q, v), self.fusion, origin, vjp_variables=False)
+        # No keys and no rng: the fused vector is never formed, so nothing is dropped from it.
+        origin = jnp.zeros_like(q, shape=(len(q), self.fusion.input_sizes()[1]))  # Varies over devices as `q` does.
+        offset, transpose = nn.vjp(
+            lambda fusion, v: fusion.join(q, v), self.fusion, origin, vjp_variables=False, rngs=nn.DenyList("dropout")
+        )
         _, slope = transpose(jnp.ones_like(offset))
         return self._embedding(jnp.concatenate([slope, offset], axis=-1))
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from mutan_jax.devices import varying_like
 from mutan_jax.precision import at_least_float32, product
 
 
@@ -84,4 +85,4 @@ def plain_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Floa
         gates = Gates.of(word_products(weights, token, masks.input), state_products(weights, h, masks.state))
         return jnp.where(token[:, None] != 0, cell(gates, h), h), None
 
-    return jax.lax.scan(step, zero_state(masks), tokens.T)[0]
+    return jax.lax.scan(step, varying_like(zero_state(masks), (weights, tokens, masks)), tokens.T)[0]

@@ -45,7 +45,7 @@ class Matcher(nn.Module, kw_only=True):
     def __call__(
         self, tokens: Int[Array, "captions t"], features: Float[Array, "images *regions d"]
     ) -> Float[Array, "captions images"]:
-        """Scores every caption against every image, without dropout."""
+        """Scores every caption against every image."""
         return self.scores(self.encode_text(tokens), self.encode_image(features)[None])
 
     def pooled(self, features: Float[Array, "batch *regions d"]) -> Float[Array, "batch d"]:

@@ -21,6 +21,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
+from mutan_jax.devices import varying_like
 from mutan_jax.models.gru import (
     Gates,
     Masks,
@@ -64,7 +65,8 @@ def packed_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Flo
     h = jnp.where(tokens[:, :1] != 0, first, zero)
     if tokens.shape[1] == 1:
         return h
-    return _later_words(weights, h, masks, plan(tokens[:, 1:], _lanes_for(len(tokens))))
+    arguments = weights, h, masks, plan(tokens[:, 1:], _lanes_for(len(tokens)))
+    return _later_words(*varying_like(arguments, arguments))
 
 
 def plan(tokens: Int[Array, "b t"], lanes: int) -> Schedule:
@@ -104,7 +106,7 @@ def _forward(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -> tu
 
     shape = len(schedule.rows), h.shape[1]
     blank = _Tape(Gates(*(lax.empty(shape, h.dtype) for _ in Gates._fields)), lax.empty(shape, h.dtype))
-    h, tape = _over_blocks(schedule, block, (h, blank))
+    h, tape = _over_blocks(schedule, block, (h, varying_like(blank, h)))
     return h, (weights, masks, schedule, tape)
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from mutan_jax.devices import varying_like
 from mutan_jax.models.gru import Gates, Weights, cell, right_padded, state_products, word_products
 from mutan_jax.precision import at_least_float32
 
@@ -47,7 +48,8 @@ def prefix_gru(weights: Weights, tokens: Int[Array, "b t"]) -> Float[Array, "b h
 
         return _in_blocks(is_parent.sum(), batch, of_parents, h)
 
-    h = lax.fori_loop(0, width, level, at_least_float32(jnp.zeros((batch, len(weights.state[0])), ones[0].dtype)))
+    zero = at_least_float32(jnp.zeros((batch, len(weights.state[0])), ones[0].dtype))
+    h = lax.fori_loop(0, width, level, varying_like(zero, (weights, tokens)))
     return h[_first_rows(differs[:, -1])[jnp.argsort(order)]]
 
 
@@ -64,6 +66,7 @@ def _word_table(
         return [column.at[rows].set(new, mode="drop") for column, new in zip(table, products, strict=True)]
 
     blank = [at_least_float32(jnp.zeros((most, len(bias)), bias.dtype)) for bias in weights.bias]
+    blank = varying_like(blank, (weights, tokens))
     return _in_blocks(occurs.sum(), most, block, blank), (jnp.cumsum(occurs) - 1)[tokens]
 
 

@@ -85,7 +85,8 @@ class VqaModel(nn.Module):
             regions = jnp.where(present[..., None], regions, 0)
 
         if self.attention is None:
-            pooled = regions.mean(axis=1, dtype=jnp.float32, where=None if present is None else present[..., None])
+            count = regions.shape[1] if present is None else present.sum(axis=1, keepdims=True).clip(1)
+            pooled = regions.sum(axis=1, dtype=jnp.float32) / count
             v, weights = self._prepared(pooled).astype(self.dtype), None
         else:
             regions = self._prepared(regions)

@@ -30,7 +30,9 @@ class Retriever(Blueprint):
     def loss(self, variables: Variables, batch: Mapping[str, Array], keys: Key[Array, "batch"]) -> dict[str, Array]:
         config, axis = self.config.loss, devices.BATCH_AXIS
         layout = axis, self.config.batch_size, self.config.accumulation
-        scores, negatives = batch_scores(self.model, variables, batch, keys, config.negatives, config.similar, *layout)
+        # The padding is cut off by size: a mask would cost a pass over the features.
+        pairs = {name: rows for name, rows in batch.items() if name != "valid"}
+        scores, negatives = batch_scores(self.model, variables, pairs, keys, config.negatives, config.similar, *layout)
         if config.kind == "softmax":
             per_pair = losses.softmax_loss(scores, negatives)
         elif config.kind == "sampled_hinge":

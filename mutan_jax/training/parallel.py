@@ -13,7 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from mutan_jax.devices import BATCH_AXIS, over_devices
-from mutan_jax.training.step import LossFunction, TrainState, apply_gradients, own_gradients, train_step
+from mutan_jax.training.step import LossFunction, TrainState, apply_gradients, own_gradients
 
 Batch = Mapping[str, Any]
 Result = tuple[TrainState, dict[str, Array], Array]
@@ -26,6 +26,8 @@ class ParallelStep:
 
     Each device runs the loss on its own rows, so nothing crosses devices unless the loss asks for it. A step also
     carries some numbers from each host, `news`, and gives all hosts their maxima, at no cost in waiting.
+
+    Masked rows must be finite, as padding by repeats is. That saves the pass in which `train_step` overwrites them.
 
     Attributes:
         shardings: of the state, over `mesh`, which may be abstract.
@@ -65,7 +67,8 @@ class ParallelStep:
         return multihost_utils.global_array_to_host_local_array(tree, self._mesh, _WHOLE)
 
     def _on_replica(self, state: TrainState, batch: Batch, news: Array) -> Result:
-        return *train_step(state, batch, **self._options), jax.lax.pmax(news[0], BATCH_AXIS)
+        gradients, means = own_gradients(state, batch, **self._options)
+        return apply_gradients(state, over_devices(gradients, BATCH_AXIS)), means, jax.lax.pmax(news[0], BATCH_AXIS)
 
     def _over_mesh(self, state: TrainState, batch: Batch, news: Array) -> Result:
         """The optimiser runs outside `shard_map`, where a norm over sharded gradients is that of the whole."""

@@ -10,7 +10,7 @@ import optax
 from flax import struct
 from jaxtyping import Array, Float, Key, PyTree
 
-from mutan_jax.devices import over_devices, own_rows
+from mutan_jax.devices import fill_masked_rows, over_devices, own_rows, valid_rows, varying_like
 from mutan_jax.microbatches import sum_in_parts
 
 Variables = Mapping[str, Any]
@@ -41,32 +41,40 @@ def train_step(
 ) -> tuple[TrainState, dict[str, Array]]:
     """Returns the next state, and the batch's mean of each value that `loss` returns.
 
-    Rows where `batch["valid"]`, if given, is false count for nothing. Under `pmap`, or `shard_map` with
-    `check_vma=False`, pass the `axis_name` over which the batch is split: the result is then that of the whole batch.
+    Rows where `batch["valid"]`, if given, is false count for nothing, whatever they hold. Without a valid row, the
+    means and the gradient are 0.
+
+    Under `pmap` or `shard_map`, pass the `axis_name` over which the batch is split: the result is then that of the
+    whole batch. `loss` returns values for this device's rows or, as a ranking loss does, for those of all devices.
 
     With `microbatches`, `loss` sees that many parts of the batch in turn, and their gradients are added up. A ranking
     loss needs the whole batch for its negatives, so give that number to `batch_scores` and not here.
     """
-    gradients, means = own_gradients(state, batch, loss, axis_name, microbatches)
+    gradients, means = own_gradients(state, fill_masked_rows(batch), loss, axis_name, microbatches)
+    if "valid" in batch:  # A device with no valid row ran on zeros, where a loss need not be finite.
+        has_rows = jnp.any(batch["valid"])
+        gradients = jax.tree.map(lambda x: jnp.where(has_rows | jnp.isfinite(x), x, 0), gradients)
     return apply_gradients(state, over_devices(gradients, axis_name)), means
 
 
 def own_gradients(
     state: TrainState, batch: Mapping[str, Array], loss: LossFunction, axis_name: str | None, microbatches: int
 ) -> tuple[PyTree, dict[str, Array]]:
-    """Returns this device's term of the gradient, and the means over all devices."""
-    size = len(jax.tree.leaves(batch)[0])
+    """Returns this device's term of the gradient, and the means over all devices. Masked rows must be finite."""
+    valid = valid_rows(batch)
     step_key = jax.random.fold_in(state.key, state.step)
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, own_rows(size, axis_name))
-    valid = batch.get("valid", jnp.ones(size, bool))
-    count = over_devices(valid.sum(), axis_name)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, own_rows(len(valid), axis_name))
+    count = over_devices(valid.sum(), axis_name).clip(1)
 
     def share_of_means(params: PyTree, batch: Mapping[str, Array], keys: Array, valid: Array) -> tuple[Array, dict]:
-        per_row = loss({**state.variables, "params": params}, batch, keys)
+        outputs = loss({**state.variables, "params": params}, batch, keys)
+        per_row = {name: _own_values(name, values, len(valid), axis_name) for name, values in outputs.items()}
         shares = {name: jnp.sum(values, dtype=jnp.float32, where=valid) / count for name, values in per_row.items()}
         return shares["loss"], shares
 
-    terms = functools.partial(jax.grad(share_of_means, has_aux=True), state.variables["params"])
+    # Under `check_vma`, the gradient of replicated parameters would come summed over the devices already.
+    params = varying_like(state.variables["params"], keys)
+    terms = functools.partial(jax.grad(share_of_means, has_aux=True), params)
     gradients, shares = sum_in_parts(terms, (batch, keys, valid), microbatches)
     return gradients, over_devices(shares, axis_name)
 
@@ -76,3 +84,14 @@ def apply_gradients(state: TrainState, gradients: PyTree) -> TrainState:
     updates, optimizer_state = state.optimizer.update(gradients, state.optimizer_state, params)
     variables = {**state.variables, "params": optax.apply_updates(params, updates)}
     return TrainState(state.step + 1, variables, optimizer_state, state.key, state.optimizer)
+
+
+def _own_values(name: str, values: Array, rows: int, axis_name: str | None) -> Float[Array, "rows"]:
+    """Returns one value for each of this device's rows. Any other shape would broadcast against the mask."""
+    values = jnp.asarray(values)
+    all_rows = rows if axis_name is None else rows * jax.lax.axis_size(axis_name)
+    if values.shape[:1] not in [(rows,), (all_rows,)] or values.size != len(values):
+        shapes = f"{(rows,)}" if all_rows == rows else f"{(rows,)} for this device or {(all_rows,)} for all"
+        raise ValueError(f"The loss's {name!r} must be one value per row, of shape {shapes}, not {values.shape}.")
+    values = values.ravel()
+    return values if len(values) == rows else values[own_rows(rows, axis_name)]

@@ -19,7 +19,7 @@ from mutan_jax.devices import slices
 from mutan_jax.errors import UserError
 from mutan_jax.models import Normalization
 from mutan_jax.tasks.blueprint import Blueprint, Inputs
-from mutan_jax.tasks.transfer import Earlier, transferred
+from mutan_jax.tasks.transfer import Earlier, transferred, word_table
 from mutan_jax.training.step import Variables
 
 logger = logging.getLogger(__name__)
@@ -58,10 +58,9 @@ def starting_variables(
     if config.text.skip_thoughts:
         variables["params"]["encoder"] = SkipThoughts(config.text.skip_thoughts).encoder(blueprint.vocabulary.words)
     if config.text.vectors != "random":
-        params = traverse_util.flatten_dict(variables["params"])
-        (path,) = (path for path in params if path[-1] == "embedding")
-        params[path] = _with_vectors(np.array(params[path]), blueprint, train)
-        variables["params"] = traverse_util.unflatten_dict(params)
+        arrays, path = traverse_util.flatten_dict(variables, sep="/"), word_table(variables)
+        arrays[path] = _with_vectors(np.array(arrays[path]), blueprint, train)
+        return traverse_util.unflatten_dict(arrays, sep="/")
     return variables
 
 

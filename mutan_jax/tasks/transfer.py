@@ -1,17 +1,19 @@
 """Starting from an earlier run's weights. Its words and answers carry over by name."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 from flax import traverse_util
 
 from mutan_jax.data.origins import describe, same_origin
+from mutan_jax.data.text import Vocabulary
 from mutan_jax.errors import UserError
 from mutan_jax.tasks.blueprint import Blueprint
 from mutan_jax.training.step import Variables
 
-_BY_ANSWER = ("params/fusion/output_kernel", "params/fusion/output_bias")
+_MANY_MORE = 5040  # Answers: more than a head would pad to, and a multiple of any small size of group.
 
 
 class Earlier(NamedTuple):
@@ -25,36 +27,69 @@ def transferred(earlier: Earlier, blueprint: Blueprint, fresh: Variables) -> Var
 
     The two must pass `require_fit`.
     """
-    old, new = (traverse_util.flatten_dict(dict(variables), sep="/") for variables in (earlier.variables, fresh))
+    old, new = _flat(earlier.variables), _flat(fresh)
     before, now = earlier.blueprint.vocabulary, blueprint.vocabulary
-    for path, array in old.items():
-        if path.endswith("/embedding"):
-            new[path] = _by_name(array, ["", *before.words], new[path], ["", *now.words], axis=0)
-        elif path in _BY_ANSWER and now.answers:
-            new[path] = _by_name(array, before.answers, new[path], now.answers, axis=-1)
-        else:
-            new[path] = array
-    return traverse_util.unflatten_dict(new, sep="/")
+    table = word_table(fresh)
+    merged = old | {table: _by_name(old[table], ["", *before.words], new[table], ["", *now.words], axis=0)}
+    for path, axis in _answer_axes(earlier, blueprint).items():
+        merged[path] = _by_name(old[path], before.answers, new[path], now.answers, axis)
+    return traverse_util.unflatten_dict(merged, sep="/")
 
 
 def require_fit(earlier: Earlier, blueprint: Blueprint) -> None:
-    before, problem = earlier.blueprint, f"This run cannot start from {earlier.name}"
+    before = earlier.blueprint
     if not same_origin(before.origin, blueprint.origin):
-        raise UserError(f"{problem}: its features were {describe(before.origin)}, not {describe(blueprint.origin)}.")
-    old, new = _sizes(before), _sizes(blueprint)
+        raise _refusal(earlier, f"its features were {describe(before.origin)}, not {describe(blueprint.origin)}.")
+    old, new = (_shapes(each, before.vocabulary) for each in (before, blueprint))
     if differing := [path for path in old | new if old.get(path) != new.get(path)]:
-        there, here = (sizes.get(differing[0], "absent") for sizes in (old, new))
+        there, here = (shapes.get(differing[0], "absent") for shapes in (old, new))
         advice = f"For its model, give --config {earlier.name}. To lower a rank, see `mutan analyze truncate`."
-        raise UserError(f"{problem}: {differing[0]} is {there} there and {here} here. {advice}")
+        raise _refusal(earlier, f"{differing[0]} is {there} there and {here} here. {advice}")
+    _answer_axes(earlier, blueprint)
 
 
-def _sizes(blueprint: Blueprint) -> dict[str, tuple[int, ...]]:
-    """Returns each variable's shape, less any axis of words or answers."""
-    shapes = {path: x.shape for path, x in traverse_util.flatten_dict(dict(blueprint.template()), sep="/").items()}
-    return {
-        path: shape[1:] if path.endswith("/embedding") else shape[:-1] if path in _BY_ANSWER else shape
-        for path, shape in shapes.items()
-    }
+def word_table(variables: Variables) -> str:
+    """Returns the path of the word vectors: the encoder's, or m-CNN's own."""
+    return "params/encoder/embedding" if "encoder" in variables["params"] else "params/embedding"
+
+
+def _answer_axes(earlier: Earlier, blueprint: Blueprint) -> dict[str, int]:
+    """Returns the axis along which to match each variable's answers, by building the model for other numbers of them.
+
+    If the answers are the same, nothing needs matching, and so any fusion will do.
+    """
+    before, now = earlier.blueprint.vocabulary, blueprint.vocabulary
+    if before.answers == now.answers:
+        return {}
+    counts = len(before.answers), len(now.answers), len(now.answers) + _MANY_MORE
+    models = [_shapes(blueprint, Vocabulary(now.words, [""] * count)) for count in counts]
+    advice = "Train on data with the same answers, or leave out --init-from."
+    axes = {}
+    for path in sorted(set().union(*models)):
+        shapes = [model.get(path, (None,)) for model in models]
+        if len(set(shapes)) == 1:
+            continue
+        varying = {axis: sizes for axis, sizes in enumerate(zip_longest(*shapes)) if len(set(sizes)) > 1}
+        if list(varying.values()) != [counts]:
+            raise _refusal(earlier, f"its answers differ, and {path} has no single axis of answers. {advice}")
+        (axes[path],) = varying
+    if not axes:
+        raise _refusal(earlier, f"its answers differ, and no weight of its fusion has an axis of answers. {advice}")
+    return axes
+
+
+def _shapes(blueprint: Blueprint, vocabulary: Vocabulary) -> dict[str, tuple[int, ...]]:
+    """Returns the shape that each variable would have with this vocabulary."""
+    template = Blueprint(blueprint.config, vocabulary, blueprint.shape, blueprint.origin).template()
+    return {path: x.shape for path, x in _flat(template).items()}
+
+
+def _flat(variables: Variables) -> dict[str, Any]:
+    return traverse_util.flatten_dict(dict(variables), sep="/")
+
+
+def _refusal(earlier: Earlier, reason: str) -> UserError:
+    return UserError(f"This run cannot start from {earlier.name}: {reason}")
 
 
 def _by_name(old: np.ndarray, old_names: Sequence[str], new: np.ndarray, names: Sequence[str], axis: int) -> np.ndarray:

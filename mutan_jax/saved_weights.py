@@ -6,14 +6,13 @@ import safetensors.numpy
 from flax import traverse_util
 
 from mutan_jax import devices
+from mutan_jax.config import trained_splits
 from mutan_jax.errors import UserError, first_few
 from mutan_jax.files import AnyPath, read_bytes, write_atomically
 from mutan_jax.hub import WEIGHTS
 from mutan_jax.tasks.blueprint import Blueprint
-from mutan_jax.training.checkpoints import Checkpoint
+from mutan_jax.training.checkpoints import SERIES, Checkpoint, require_best
 from mutan_jax.training.step import Variables
-
-_CHECKPOINTS = ("best", "latest", "kept")
 
 
 def is_export(folder: AnyPath) -> bool:
@@ -41,25 +40,34 @@ def _read_safetensors(file: AnyPath, template: Variables) -> tuple[int, Variable
 
 
 def saved_steps(folder: AnyPath, blueprint: Blueprint) -> dict[str, list[int]]:
+    """Refuses a run whose default weights are lost or damaged."""
     if is_export(folder):
         return {"exported": [read_weights(folder, blueprint)[0]]}
-    return {name: sorted(steps) for name in _CHECKPOINTS if (steps := Checkpoint(folder, name).steps())}
+    steps = {name: sorted(Checkpoint(folder, name).steps()) for name in SERIES}
+    if any(steps.values()):
+        read_weights(folder, blueprint)
+    return {name: each for name, each in steps.items() if each}
 
 
 def read_weights(folder: AnyPath, blueprint: Blueprint, step: int | None = None) -> tuple[int, Variables]:
-    """Returns a step and its variables: by default those that did best on validation, or else the latest."""
+    """Returns a step and its variables: by default those that did best on validation, or before any the latest."""
     held: set[int] = set()
     if is_export(folder):
         own_step, variables = _read_safetensors(folder / WEIGHTS, blueprint.template())
         if step in (None, own_step):
             return own_step, variables
         held.add(own_step)
-    for name in _CHECKPOINTS:
+    if step is None and "val" not in trained_splits(blueprint.config):
+        require_best(folder)
+    for name in SERIES if step is None else reversed(SERIES):  # So a step gets past a damaged default that shares it.
         checkpoint = Checkpoint(folder, name)
         held.update(steps := checkpoint.steps())
         if steps and step in (None, *steps):
             step = step or checkpoint.step
             return step, checkpoint.restore({"variables": blueprint.template()}, step=step)["variables"]
     if not held:
-        raise UserError(f"{folder} has no checkpoint yet.")
+        raise UserError(
+            f"There are no weights in {folder / 'checkpoints'}, and no {folder / WEIGHTS}. "
+            "Train until the first checkpoint, or if they were deleted, restore them from a copy."
+        )
     raise UserError(f"{folder} has no weights of step {step}. It has {first_few(sorted(held, reverse=True))}.")

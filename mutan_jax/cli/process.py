@@ -1,4 +1,4 @@
-"""What the program does for its own speed, and a library may not do to its host's process."""
+"""What the program does for its own speed and quiet, and a library may not do to its host's process."""
 
 import gc
 import os
@@ -16,6 +16,7 @@ def set_up_process() -> None:
     _restart_with_huge_pages()
     gc.set_threshold(100_000)  # Importing and tracing make millions of objects that all stay.
     keep_compilations()
+    sys.unraisablehook = _report_unraisable
 
 
 def keep_compilations() -> None:
@@ -28,6 +29,12 @@ def keep_compilations() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ.update({name: os.environ.get(name, str(value)) for name, value in cache.items()})
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It then compiles.
+
+
+def _report_unraisable(unraisable: sys.UnraisableHookArgs) -> None:
+    """Once one array of a checkpoint fails, Orbax closes its event loop, and each other array prints a traceback."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _restart_with_huge_pages() -> None:

@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -12,7 +14,9 @@ from jaxtyping import PyTree
 from mutan_jax import devices, hosts
 from mutan_jax.errors import UserError
 from mutan_jax.files import AnyPath, writing
+from mutan_jax.training.curves import LINES, validated_steps
 
+SERIES = ("best", "latest", "kept")
 _ROOM_FOR_METADATA = 1_000_000
 
 
@@ -23,6 +27,7 @@ class Checkpoint:
     """
 
     def __init__(self, run: AnyPath, name: str, writable: bool = False) -> None:
+        self._run = run
         self.folder = (run.resolve() if isinstance(run, Path) else run) / "checkpoints" / name
         host = jax.process_index()
         options = ocp.CheckpointManagerOptions(
@@ -54,9 +59,10 @@ class Checkpoint:
         if not self.step:
             return -math.inf
         if self._score is None:
-            notes = self._manager.metadata(self.step).custom_metadata or {}
-            if "score" not in notes:
-                raise UserError(f"{self.folder / str(self.step)} is damaged: its metadata has no score.")
+            with self._reading(self.step):
+                notes = self._manager.metadata(self.step).custom_metadata or {}
+                if "score" not in notes:
+                    raise ValueError("_CHECKPOINT_METADATA has no score")
             self._score = notes["score"]
         return self._score
 
@@ -91,13 +97,45 @@ class Checkpoint:
         shardings = shardings or jax.tree.map(lambda _: devices.replicated(), templates)
         abstract = jax.tree.map(lambda x, to: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=to), templates, shardings)
         items = {name: ocp.args.StandardRestore(tree) for name, tree in abstract.items()}
-        try:
+        with self._reading(step):
             return dict(self._manager.restore(step, args=ocp.args.Composite(**items)))
+
+    def missing(self) -> UserError:
+        """Returns the error for a series that has lost its saves."""
+        return UserError(f"{self.folder} is missing or empty, though the run had saved there. {self._advice()}")
+
+    def _advice(self) -> str:
+        others = [step for name in SERIES if name != self.folder.name for step in Checkpoint(self._run, name).steps()]
+        if not others:
+            return "Restore it from a copy, or make the run again in a new folder."
+        return (
+            f"Restore it from a copy, or choose other weights with --step {max(others)}. "
+            "`mutan export` takes that too, and makes a run for any command and for --init-from."
+        )
+
+    @contextlib.contextmanager
+    def _reading(self, step: int) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # Orbax re-raises some failures to read as a bare Exception.
-            cause = str(error.__cause__ or error).splitlines()[0][:300]
-            raise UserError(
-                f"{self.folder / str(step)} is damaged or does not fit the run's config: {cause}"
-            ) from error
+            problem = f"{self.folder / str(step)} is damaged or does not fit the run's config ({_cause(error)})"
+            raise UserError(f"{problem}. {self._advice()}") from error
 
     def _writing(self) -> contextlib.AbstractContextManager[None]:
         return writing(self.folder / str(self.step), ValueError)  # TensorStore reports a failure as a ValueError.
+
+
+def _cause(error: Exception) -> str:
+    """TensorStore names the file after each layer that it passed through, and before a dump of its state."""
+    line = re.split(r"\n| \[(?:source locations|tensorstore_spec)", str(error.__cause__ or error))[0]
+    return re.sub(r".*local file ", "", line)[:300]
+
+
+def require_best(run: AnyPath) -> None:
+    """Refuses a run that validates and has lost its `best`. One that stopped by its first validation never had any."""
+    best = Checkpoint(run, "best")
+    if best.steps() or not (latest := Checkpoint(run, "latest").step):
+        return
+    # A save of `latest` waits for the log, and for the best weights of any earlier validation.
+    if not (run / LINES).exists() or any(step < latest for step in validated_steps(run)):
+        raise best.missing()

@@ -16,3 +16,7 @@ def read_curves(run: AnyPath, until: float = math.inf) -> list[dict[str, float]]
         return [values for line in lines if line.strip() and (values := json.loads(line))["step"] <= until]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{run / LINES} is damaged: {error!r}. Mend it, or move it away.") from error
+
+
+def validated_steps(run: AnyPath) -> list[float]:
+    return [line["step"] for line in read_curves(run) if any(name.startswith("val_") for name in line)]

@@ -15,13 +15,17 @@ from tqdm import tqdm
 from mutan_jax import hosts
 from mutan_jax.errors import UserError
 from mutan_jax.files import AnyPath
-from mutan_jax.training.checkpoints import Checkpoint
+from mutan_jax.training.checkpoints import Checkpoint, require_best
+from mutan_jax.training.curves import validated_steps
 from mutan_jax.training.metric_log import MetricLog, NoLog
 from mutan_jax.training.preemption import Preempted, hearing_sigterm
 from mutan_jax.training.stepper import Stepper
 from mutan_jax.training.task import Task
 
 logger = logging.getLogger(__name__)
+
+# A loss beyond both has blown up. A summed hinge loss starts near the batch size, and any other near 10.
+_MAX_LOSS, _MAX_LOSS_PER_ROW = 1e6, 1e4
 
 
 def total_steps(config: ConfigDict, examples: int) -> int:
@@ -43,6 +47,8 @@ class Loop:
         self._latest, self._best = (Checkpoint(folder, name, writable=True) for name in names)
         hosts.require_same({"the latest checkpoint": self._latest.step, "the best checkpoint": self._best.step})
         with hosts.together():
+            if hosts.is_leader():
+                self._require_checkpoints()
             self._log = MetricLog(folder, self._latest.step) if hosts.is_leader() else NoLog()
 
     def run(self) -> None:
@@ -65,6 +71,16 @@ class Loop:
         else:
             logger.info("Nothing was validated. The last weights kept are those of step %d", self._best.step)
 
+    def _require_checkpoints(self) -> None:
+        """To go on without them would erase the log, or pass worse weights off as the best."""
+        # The first save of `latest` is whole before a second validation begins.
+        if not self._latest.step and (self._best.step > self._evaluate_every or len(validated_steps(self._folder)) > 1):
+            raise self._latest.missing()
+        if self._task.validates:
+            require_best(self._folder)
+            if self._best.step:
+                Checkpoint(self._folder, "best").restore({"variables": self._task.template()})
+
     @functools.cached_property
     def _stepper(self) -> Stepper:
         return Stepper(self._task, self._config, self._end, self._latest)
@@ -76,7 +92,7 @@ class Loop:
         with tqdm(desc="train", total=self._end, initial=start, unit=" steps", disable=quiet) as bar:
 
             def done(step: int, loss: float) -> None:
-                self._require(math.isfinite(loss), f"The loss is not finite at step {step}")
+                self._require_bounded(loss, f"at step {step}")
                 bar.update()
 
             shown: dict[str, float] = {}
@@ -102,6 +118,7 @@ class Loop:
     def _save_latest(self, step: int) -> None:
         trees = self._stepper.saved()
         self._require(bool(_all_finite(trees)), f"The weights are not finite after step {step}")
+        self._require_bounded(self._stepper.current_loss(), f"after step {step}")
         self._best.wait()  # No run will come back for an earlier step's weights, or its lines.
         self._log.flush()
         self._latest.save(step, trees)
@@ -144,10 +161,16 @@ class Loop:
 
     def _out_of_patience(self, step: int) -> bool:
         validations_since_best = step // self._evaluate_every - self._best.step // self._evaluate_every
-        return 0 < self._config.patience <= validations_since_best
+        return self._task.validates and 0 < self._config.patience <= validations_since_best
 
-    def _require(self, finite: bool, problem: str) -> None:
-        if not finite:
+    def _require_bounded(self, loss: float, when: str) -> None:
+        """The limit depends on no earlier loss, so it is the same after a resume, and from any first weights."""
+        limit = max(_MAX_LOSS, _MAX_LOSS_PER_ROW * self._config.batch_size)
+        self._require(math.isfinite(loss), f"The loss is not finite {when}")
+        self._require(loss <= limit, f"The loss has blown up to {loss:.2g} {when}")
+
+    def _require(self, healthy: bool, problem: str) -> None:
+        if not healthy:
             kept = f"The checkpoint of step {self._latest.step} is intact" if self._latest.step else "Nothing was saved"
             advice = "Try a lower optimizer.learning_rate, in a new --workdir."
             raise UserError(f"{problem}, so {self._folder} has stopped. {kept}. {advice}")

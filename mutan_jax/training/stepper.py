@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.experimental import multihost_utils
@@ -57,6 +58,14 @@ class Stepper:
         """Returns what a checkpoint holds. The next step uses up its arrays."""
         return _saved(self._state)
 
+    def current_loss(self) -> float:
+        """Returns the loss on the last batch after its update, which no step has yet shown.
+
+        It repeats the step on a copy of the state, so no second program is compiled.
+        """
+        _, means, _ = self._step(_copy(self._state), *self._last_inputs)
+        return float(means["loss"])
+
     def variables_on_this_host(self) -> Variables:
         return self._step.on_this_host(self._state.variables)
 
@@ -72,7 +81,8 @@ class Stepper:
             asked = time.perf_counter()
             batch = next(batches)
             news = np.array([time.perf_counter() - asked, asked_to_stop()], np.float32)
-            self._state, *results = self._step(self._state, placement.place(batch), news)
+            self._last_inputs = placement.place(batch), news
+            self._state, *results = self._step(self._state, *self._last_inputs)
             in_flight.append((step, *results))
             while len(in_flight) > (0 if stopping or pauses_at(step) else _STEPS_IN_FLIGHT):
                 finished, means, (longest_wait, any_asked) = jax.device_get(in_flight.popleft())
@@ -117,6 +127,11 @@ def _keys(config: ConfigDict) -> jax.Array:
 
 def _first_state(config: ConfigDict, optimizer: optax.GradientTransformation, variables: Variables) -> TrainState:
     return create_state(variables, optimizer, _keys(config)[1])
+
+
+@jax.jit
+def _copy(state: TrainState) -> TrainState:
+    return jax.tree.map(jnp.copy, state)
 
 
 def _saved(state: TrainState) -> dict[str, PyTree]:

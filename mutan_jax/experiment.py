@@ -8,13 +8,14 @@ import jax
 from ml_collections import ConfigDict
 
 from mutan_jax import hosts
-from mutan_jax.config import ConfigLike, differences, dotted, load_config, presets, trained_splits
+from mutan_jax.config import ConfigLike, differences, dotted, load_config, presets
 from mutan_jax.data.dataset import TEXT_COLUMN, Dataset
+from mutan_jax.data.learnt import Fingerprints, Learnt, among, joined
 from mutan_jax.data.origins import describe, same_origin
 from mutan_jax.data.store import FeatureStore
 from mutan_jax.errors import UserError
 from mutan_jax.files import AnyPath, PathLike, as_path
-from mutan_jax.run_folder import MANIFEST, RunRecord, find_run
+from mutan_jax.run_folder import MANIFEST, RunRecord, find_run, run_name
 from mutan_jax.saved_weights import read_weights
 from mutan_jax.tasks.blueprint import feature_kind
 from mutan_jax.tasks.retrieval import RetrievalTask
@@ -105,29 +106,34 @@ def _task_for(
     if before and before.digests != digests:
         texts = f"the {TEXT_COLUMN[dataset.task]}s of {' and '.join(str(each.folder) for each in datasets)}"
         raise _other_experiment(folder, [f"{texts} are not those it was trained on"])
-    parent, earlier = _parent(init_from, config, dataset) if init_from else (None, None)
+    parent, earlier, inherited = _parent(init_from, config, dataset) if init_from else (None, None, {})
     vocabulary = before.blueprint.vocabulary if before else None
+    inherited, literal = joined(inherited, before.learnt if before else {}), bool(before and before.literal)
     task: VqaTask | RetrievalTask = (
-        RetrievalTask(config, dataset, vocabulary, earlier)
+        RetrievalTask(config, dataset, vocabulary, earlier, inherited)
         if config.task == "retrieval"
-        else VqaTask(config, dataset, vocabulary, earlier, extras)
+        else VqaTask(config, dataset, vocabulary, earlier, extras, inherited, literal)
     )
     if earlier:
         require_fit(earlier, task.blueprint)
-    record = RunRecord(task.blueprint, dataset.folder, digests, parent=parent)
-    if before and (changes := _changes(before, record, task.examples, folder)):
+    record = RunRecord(task.blueprint, dataset.folder, digests, "train", parent, task.learnt, literal)
+    if before and (changes := _changes(before, record, task.examples, folder) or _changed_photos(before, task.photos)):
         raise _other_experiment(folder, changes)
     return task, record
 
 
-def _parent(init_from: PathLike, config: ConfigDict, dataset: Dataset) -> tuple[dict[str, Any], Earlier]:
+def _parent(init_from: PathLike, config: ConfigDict, dataset: Dataset) -> tuple[dict[str, Any], Earlier, Learnt]:
     record = RunRecord.read(folder := find_run(init_from), config.task)
-    if "val" not in trained_splits(config) and record.has_learnt_val_of(dataset):
-        raise UserError(
-            f"{init_from} was trained on this val split, which could not judge it. Add --config.splits=train+val."
-        )
+    learnt = record.learnt_for(dataset, "val", init_from)
     step, variables = read_weights(folder, record.blueprint)
-    return record.as_parent(as_path(init_from), step), Earlier(str(init_from), record.blueprint, variables)
+    name = run_name(init_from)
+    return {"name": name, "step": step}, Earlier(str(init_from), record.blueprint, variables), learnt
+
+
+def _changed_photos(earlier: RunRecord, photos: Mapping[str, Fingerprints]) -> list[str]:
+    recorded = {key: known for key, known in earlier.learnt.items() if key in photos and known is not None}
+    count = sum(int((~among(photos[key], [known])).sum()) for key, known in recorded.items())
+    return [f"{count:,} of its training photos have changed"] if count else []
 
 
 def _changes(earlier: RunRecord, record: RunRecord, examples: int, folder: AnyPath) -> list[str]:

@@ -8,7 +8,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,16 @@ PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".
 
 def as_path(place: PathLike) -> AnyPath:
     return epath.Path(place) if "://" in os.fspath(place) else Path(place)
+
+
+def without_paths(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Cuts each value that is a path down to its last name, for a file that others will see."""
+
+    def is_path(value: Any) -> bool:
+        first, slash, _ = value.partition("/") if isinstance(value, str) else ("", "", "")
+        return bool(slash) and (first.startswith("~") or first.endswith(":") or os.access(first or "/", os.F_OK))
+
+    return {key: Path(value).name if is_path(value) else value for key, value in values.items()}
 
 
 @contextlib.contextmanager
@@ -128,8 +138,9 @@ def photos_under(folder: Path, depth: int = 3) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in photos_among(paths)]
 
 
-def read_manifest(path: AnyPath, newest_format: int) -> dict[str, Any]:
-    """Reads the file that describes one of our folders."""
+@contextlib.contextmanager
+def reading_manifest(path: AnyPath, newest_format: int, advice: str) -> Iterator[dict[str, Any]]:
+    """Reads the file that describes one of our folders, for a block that picks out its fields."""
     manifest = read_json(path)
     if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
         raise UserError(f"{path} was not written by mutan-jax: it has no format version.")
@@ -137,7 +148,18 @@ def read_manifest(path: AnyPath, newest_format: int) -> dict[str, Any]:
         raise UserError(
             f"{path} has format {manifest['format']}, and this release reads up to {newest_format}. Upgrade mutan-jax."
         )
-    return manifest
+    with fields_of(path, advice):
+        yield manifest
+
+
+@contextlib.contextmanager
+def fields_of(path: AnyPath, advice: str) -> Iterator[None]:
+    """Turns a failure to find a field in one of our JSON files into a message."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"it lacks the key {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"{path} is damaged: {cause}. {advice}") from error
 
 
 @contextlib.contextmanager

@@ -6,16 +6,22 @@ from pathlib import Path
 import huggingface_hub
 
 from mutan_jax.errors import UserError
+from mutan_jax.files import AnyPath, as_path
 
-WEIGHTS = "model.safetensors"
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
 
 
-def model_folder(role: str, name: str, files: Sequence[str], revision: str | None = None) -> Path:
+def model_folder(role: str, name: str, files: Sequence[str], revision: str | None = None) -> AnyPath:
     """Returns the folder `name`, or else one with these `files` of the hub's model of that name."""
-    if Path(name).is_dir():
-        return Path(name).resolve()
+    if as_path(name).is_dir():
+        return as_path(name).resolve()
     if Path(name).is_absolute():
         raise UserError(f"The {role}'s folder {name} does not exist.")
+    return download(role, name, files, revision)
+
+
+def download(role: str, name: str, files: Sequence[str], revision: str | None = None) -> Path:
+    """Returns the folder that holds the first of the `files`."""
     try:
         first, *_ = (huggingface_hub.hf_hub_download(name, file, revision=revision) for file in files)
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from mutan_jax.errors import UserError
 from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.files import PathLike, write_atomically
+from mutan_jax.outputs import require_output
 
 _PANEL, _MARGIN, _LINE, _COLUMNS = 320, 12, 30, 6
 
@@ -20,6 +21,7 @@ def draw_attention(
     photo: Photo, attention: Float[np.ndarray, "maps rows columns"], caption: str, out: PathLike, label: str = "glimpse"
 ) -> None:
     """Writes a PNG of the photo as the model saw it, and then of each map over it."""
+    require_output(out, [photo])
     if attention.ndim != 3:
         raise UserError("These regions are no grid, so their attention cannot be drawn.")
     seen = load_photo(photo, _PANEL)

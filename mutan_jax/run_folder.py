@@ -4,38 +4,48 @@ import contextlib
 import dataclasses
 import logging
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mutan_jax.config import make_config, trained_splits
+import safetensors.numpy
+from ml_collections import ConfigDict
+
+from mutan_jax.config import dotted, make_config, trained_splits
 from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.learnt import Learnt, Overlap, keys_of, recovered, vqa_alias
+from mutan_jax.data.store import FeatureStore
 from mutan_jax.data.text import Vocabulary
 from mutan_jax.errors import UserError
 from mutan_jax.files import (
     AnyPath,
     PathLike,
     as_path,
+    fields_of,
+    read_bytes,
     read_json,
-    read_manifest,
+    reading_manifest,
     sole_writer,
+    write_atomically,
     write_json,
 )
 from mutan_jax.fusion import FUSIONS
-from mutan_jax.hub import WEIGHTS, model_folder
+from mutan_jax.hub import CONFIG, WEIGHTS, download
+from mutan_jax.outputs import require_new_folder
 from mutan_jax.tasks.answerer import Answerer
-from mutan_jax.tasks.blueprint import Blueprint
+from mutan_jax.tasks.blueprint import Blueprint, feature_kind
 from mutan_jax.tasks.retriever import Retriever
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.step import Variables
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 3
-MANIFEST, VOCABULARY = "run.json", "vocabulary.json"
-_VAL_OF_VQA = "the val split of VQA"  # In place of the digest that an imported run lacks.
+FORMAT = 4
+MANIFEST, VOCABULARY, PHOTOS = "run.json", "vocabulary.json", "photos.safetensors"
+OWN_BACKBONE = "./backbone"  # In an export, in place of a folder on its author's machine.
+_HUB = "hf://"
 _BLUEPRINTS = {"vqa": Answerer, "retrieval": Retriever}
+_RESTORE = "Restore it from a copy of the run."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,24 +54,39 @@ class RunRecord:
     data: Path | None  # Where the data set was when the run last trained.
     digests: dict[str, str]  # Of the splits that the run has seen.
     made_by: str = "train"  # The command.
-    parent: dict[str, Any] | None = None  # What `as_parent` says of the run whose weights this one started from.
+    parent: dict[str, Any] | None = None  # The `name` and the `step` of the run whose weights this one started from.
+    learnt: Learnt = dataclasses.field(default_factory=dict)  # By these weights, in this run or one before it.
+    literal: bool = False  # It began in format 3 or earlier, which told answers and photos by their spelling.
 
     @classmethod
     def read(cls, folder: AnyPath, task: str | None = None) -> RunRecord:
         if not (folder / MANIFEST).is_file():
-            raise UserError(f"{folder} is not a run: it has no {MANIFEST}. See `mutan train`.")
-        manifest = read_manifest(folder / MANIFEST, FORMAT)
-        if task not in (None, manifest["task"]):
-            raise UserError(f"{folder} is a {manifest['task']} run, and this needs a {task} run.")
-        _require_known_fusions(folder, manifest["config"]["model"])
-        features, data = manifest["features"], manifest["data"]
-        if "authors" in features["origin"]:  # As format 2 called the features of an imported run.
-            features["origin"] = {"imported": features["origin"]["authors"]}
-        vocabulary = Vocabulary(**read_json(folder / VOCABULARY))
-        config = make_config(**manifest["config"])
-        blueprint = _BLUEPRINTS[config.task](config, vocabulary, tuple(features["shape"]), features["origin"])
-        history = manifest.get("made_by", "train"), manifest.get("parent")
-        return cls(blueprint, data["folder"] and Path(data["folder"]), data["sha256"], *history)
+            hint = f" For a run on the Hugging Face hub, give {_HUB}owner/name." * (not folder.exists())
+            raise UserError(f"{folder} is not a run: it has no {MANIFEST}. See `mutan train`.{hint}")
+        with fields_of(folder / VOCABULARY, _RESTORE):
+            lists = read_json(folder / VOCABULARY)
+            vocabulary = Vocabulary(lists["words"], lists["answers"])
+        with reading_manifest(folder / MANIFEST, FORMAT, _RESTORE) as manifest:
+            if task not in (None, manifest["task"]):
+                raise UserError(f"{folder} is a {manifest['task']} run, and this needs a {task} run.")
+            _require_known_fusions(folder, manifest["config"]["model"])
+            config = make_config(**manifest["config"])
+            if manifest["format"] < FORMAT:
+                manifest = _migrated(manifest, trained_splits(config))
+            if manifest["format"] >= 3:  # Those before it had fewer keys.
+                _require_keys(manifest["config"], config)
+            features, data = manifest["features"], manifest["data"]
+            if features["origin"].get("backbone") == OWN_BACKBONE:
+                features["origin"]["backbone"] = str(folder.resolve() / OWN_BACKBONE)
+            return cls(
+                _BLUEPRINTS[config.task](config, vocabulary, tuple(features["shape"]), features["origin"]),
+                data["folder"] and Path(data["folder"]),
+                data["sha256"],
+                manifest["made_by"],
+                manifest["parent"],
+                _read_learnt(folder / PHOTOS, manifest["learnt"]),
+                manifest["literal"],
+            )
 
     def write(self, folder: AnyPath) -> None:
         vocabulary = {"words": self.blueprint.vocabulary.words, "answers": self.blueprint.vocabulary.answers}
@@ -75,7 +100,11 @@ class RunRecord:
             "data": {"folder": self.data and str(self.data.resolve()), "sha256": self.digests},
             "made_by": self.made_by,
             "parent": self.parent,
+            "learnt": {key: photos is not None for key, photos in self.learnt.items()},
+            "literal": self.literal,
         }
+        recorded = {key: photos for key, photos in self.learnt.items() if photos is not None}
+        write_atomically(folder / PHOTOS, safetensors.numpy.save(recorded))
         write_json(folder / VOCABULARY, vocabulary)
         write_json(folder / MANIFEST, manifest)  # Last, as it is what makes the folder a run.
 
@@ -91,35 +120,95 @@ class RunRecord:
         """Returns the record of a run that `command` makes of this one. An imported run stays known as such."""
         return self if self.made_by == "import-run" else dataclasses.replace(self, made_by=command)
 
-    def has_learnt_val_of(self, dataset: Dataset) -> bool:
-        marks = {dataset.digests.get("val"), _VAL_OF_VQA if dataset.name.startswith("vqa/") else None}
-        return not marks.isdisjoint(self._trained_on())
+    def recovered(self, *datasets: Dataset) -> RunRecord:
+        """Returns the record with the photos that it lacks, as far as these data sets or its own still hold them."""
+        learnt = self.learnt
+        for folder in [*(dataset.folder for dataset in datasets), *filter(None, [self.data])]:
+            if any(photos is None for photos in learnt.values()):
+                with contextlib.suppress(UserError):  # It need no longer be there.
+                    dataset = Dataset(folder)
+                    store = FeatureStore(dataset.features_folder, feature_kind(self.blueprint.config))
+                    learnt = recovered(learnt, dataset, store)
+        return dataclasses.replace(self, learnt=learnt)
 
-    def _trained_on(self) -> list[str]:
-        """Returns the digests of the splits that these weights have learnt from, in this run or one before it."""
-        digests = {"val": _VAL_OF_VQA} if self.made_by == "import-run" else self.digests
-        own = {digests[split] for split in digests if split != "val" or split in trained_splits(self.blueprint.config)}
-        return sorted(own.union(self.parent["trained_on"] if self.parent else ()))
+    def learnt_for(self, dataset: Dataset, split: str, name: object) -> Learnt:
+        """Returns what was learnt, in order to hold a split against it. `name` is the run's, for messages."""
+        learnt = self.recovered(dataset).learnt
+        was_held_out = self.digests.get(split) == dataset.digests.get(split)
+        if was_held_out or all(photos is not None for photos in learnt.values()):
+            return learnt
+        is_own = self.data is not None and self.data.resolve() == dataset.folder.resolve()
+        if is_own and learnt.get(self.digests.get("train", ""), ()) is None:
+            raise UserError(
+                f"{dataset.folder} was prepared anew since {name} was trained on it, and that run has no record of its "
+                f"photos, so the {split} split may hold them. Prepare it as it was, or train again."
+            )
+        logger.warning("%s has no record of some photos that it learnt from, so they cannot be left out.", name)
+        return learnt
 
-    def as_parent(self, folder: AnyPath, step: int) -> dict[str, Any]:
-        name = (folder.resolve() if isinstance(folder, Path) else folder).name
-        return {"name": name, "step": step, "trained_on": self._trained_on()}
+    def overlap(self, dataset: Dataset, store: FeatureStore, split: str | None, name: object) -> Overlap:
+        """Finds the photos of a split, by default `val`, that were learnt. Those asked for outright are scored."""
+        config, chosen = self.blueprint.config, split or "val"
+        dataset.split(chosen)
+        learnt = self.learnt_for(dataset, chosen, name)
+        as_val = (keys_of(dataset, "val") & learnt.keys()) - {self.digests.get("train")}
+        if split is None and as_val:
+            raise UserError(f"{name} was trained on val, so its score there means little. Give a --split.")
+        if split == "train" or (split == "val" and as_val):
+            return Overlap.of(dataset, store, chosen, learnt, allowed=learnt)
+        keeps = config.get("extra", {}).get("held_out_photos") == "keep"
+        kept = [digest for source, digest in self.digests.items() if keeps and source.startswith("extra")]
+        return Overlap.of(dataset, store, chosen, learnt, kept)
+
+
+def _migrated(manifest: dict[str, Any], trained: list[str]) -> dict[str, Any]:
+    """Up to format 3, a run knew what it had learnt only by the digests of the splits."""
+    manifest = {"made_by": "train", "parent": None} | manifest
+    origin, digests = manifest["features"]["origin"], manifest["data"]["sha256"]
+    if "authors" in origin:  # As format 2 called the features of an imported run.
+        manifest["features"]["origin"] = {"imported": origin["authors"]}
+    if manifest["made_by"] == "import-run":
+        digests = {split: vqa_alias(split) for split in trained}
+    keys = [digest for split, digest in digests.items() if split != "val" or split in trained]
+    keys += manifest["parent"].pop("trained_on") if manifest["parent"] else []
+    return manifest | {"learnt": dict.fromkeys(keys, False), "literal": True}
+
+
+def _require_keys(stored: dict[str, Any], config: ConfigDict) -> None:
+    """A default in place of a lost key could be another model."""
+    if lost := sorted(dotted(config).keys() - dotted(ConfigDict(stored)).keys()):
+        raise KeyError(lost[0])
+
+
+def _read_learnt(file: AnyPath, is_recorded: dict[str, bool]) -> Learnt:
+    try:
+        recorded = safetensors.numpy.load(read_bytes(file)) if any(is_recorded.values()) else {}
+        return {key: recorded[key] if is_recorded[key] else None for key in is_recorded}
+    except (UserError, KeyError, safetensors.SafetensorError) as error:
+        raise UserError(f"{file}, the record of the photos learnt, is missing or damaged. {_RESTORE}") from error
+
+
+def run_name(place: PathLike) -> str:
+    return os.fspath(place).rstrip("/").rpartition("/")[2] if "://" in os.fspath(place) else Path(place).resolve().name
 
 
 def find_run(place: PathLike) -> AnyPath:
-    """`owner/name` is an export on the Hugging Face hub, unless a folder `owner` is here."""
-    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", os.fspath(place))
-    if not isinstance(place, str) or not match or Path(match[1]).exists():
+    """`hf://owner/name` is an export on the Hugging Face hub."""
+    if not os.fspath(place).startswith(_HUB):
         return as_path(place)
-    logger.warning("There is no folder %s here, so %s is looked for on the Hugging Face hub.", match[1], place)
-    return model_folder("run", place, (MANIFEST, VOCABULARY, WEIGHTS))
+    name = os.fspath(place).removeprefix(_HUB).rstrip("/")
+    folder = download("run", name, (MANIFEST, VOCABULARY, WEIGHTS))
+    with reading_manifest(folder / MANIFEST, FORMAT, _RESTORE) as manifest:
+        more = [PHOTOS] if "learnt" in manifest else []
+        if manifest["features"]["origin"].get("backbone") == OWN_BACKBONE:
+            more += [Path(OWN_BACKBONE, file).as_posix() for file in (WEIGHTS, CONFIG)]
+    return download("run", name, (MANIFEST, *more))
 
 
 @contextlib.contextmanager
 def new_folder(folder: AnyPath) -> Iterator[None]:
     with sole_writer(folder):
-        if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
-            raise UserError(f"{folder} holds other files. Give a new or empty folder.")
+        require_new_folder(folder)
         yield
 
 

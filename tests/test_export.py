@@ -60,7 +60,7 @@ def test_an_export_loads_from_a_folder_or_the_hub_and_answers_as_the_run(run, ex
     monkeypatch.setattr(
         huggingface_hub, "hf_hub_download", lambda name, file, revision: {"team/model": exported}[name] / file
     )
-    first, *others = (mutan_jax.load(place) for place in (run, exported, "team/model"))
+    first, *others = (mutan_jax.load(place) for place in (run, exported, "hf://team/model"))
     for other in others:
         assert other.step == first.step
         jax.tree.map(np.testing.assert_array_equal, other.variables, first.variables)
@@ -71,8 +71,7 @@ def test_an_export_loads_from_a_folder_or_the_hub_and_answers_as_the_run(run, ex
 def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
-    (tmp_path / "runs").mkdir()
-    with pytest.raises(UserError, match="runs/typo is not a run"):
+    with pytest.raises(UserError, match=r"runs/typo is not a run.*hf://owner/name"):
         mutan_jax.load("runs/typo")
 
 

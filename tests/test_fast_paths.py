@@ -18,7 +18,7 @@ from mutan_jax.data import store
 from mutan_jax.data.groups import by_image
 from mutan_jax.fusion import Mlb, Mutan, cost
 from mutan_jax.precision import product
-from mutan_jax.run.vqa import Ensemble
+from mutan_jax.run.vqa import open_annotated
 from mutan_jax.training import placement
 from tests.jobs import curve
 
@@ -31,7 +31,7 @@ def test_each_question_is_in_one_group_with_those_of_its_image(images, image_cos
 
 
 def test_shared_work_gives_each_questions_own_logits(run):
-    _, _, [(answerer, variables, inputs)] = Ensemble([mutan_jax.load(run)]).open_annotated(None, "val")
+    _, [(answerer, variables, inputs)] = open_annotated([mutan_jax.load(run)], None, "val")
     rows = np.random.default_rng(0).permutation(15)[:13]
     expected = jax.jit(answerer.apply)(variables, inputs.take(rows)).logits
     np.testing.assert_allclose(answerer.logits(variables, inputs, rows, 15), expected, atol=1e-4)

@@ -46,7 +46,7 @@ def test_a_val_split_that_was_learnt_never_judges_by_default(on_both, data, muta
     assert "15 questions" in mutan("evaluate", on_both, "--split", "val").out
     mutan_jax.truncate(mutan_jax.load(on_both), 3, tmp_path / "cut")
     for parent in (on_both, tmp_path / "cut"):
-        with pytest.raises(UserError, match="was trained on this val split"):
+        with pytest.raises(UserError, match=r"trained on every photo of the val split.*splits=train\+val"):
             mutan_jax.train("tiny_vqa", data, tmp_path / "run", QUICK, init_from=parent)
 
 

@@ -5,27 +5,27 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from mutan_jax.errors import UserError
 from mutan_jax.files import PathLike
 from mutan_jax.metrics.report import question_scores
-from mutan_jax.run.vqa import Ensemble, VqaRun
+from mutan_jax.run.vqa import VqaRun, open_annotated
 
 _RESAMPLES = 5000
 
 
 def compare(first: VqaRun, second: VqaRun, data: PathLike | None = None, split: str | None = None) -> dict[str, Any]:
     """Returns both accuracies, the `difference` of the first less the second, and its 95% `interval`."""
-    opened = [Ensemble([run]).open_annotated(data, split) for run in (first, second)]
-    (dataset, questions, _), (other, other_questions, _) = opened
-    if not questions.equals(other_questions):
-        raise UserError(f"The {split or 'val'} splits of {dataset.folder} and {other.folder} differ. Give --data.")
-    answers = (answerer.predict(variables, inputs) for _, _, [(answerer, variables, inputs)] in opened)
-    given, rules = questions["answers"].to_pylist(), first.config.answers.rules
-    a, b = (100 * np.array(question_scores(each, given, dataset.metric, rules)) for each in answers)
-    images = questions["image"].to_pylist()
-    report = {"first": a.mean(), "second": b.mean(), "difference": (a - b).mean()}
-    counts = {"count": len(images), "images": len(set(images))}
-    return {name: float(x) for name, x in report.items()} | {"interval": bootstrap_interval(a - b, images)} | counts
+    scored, members = open_annotated([first, second], data, split)
+    given, rules = scored.examples["answers"].to_pylist(), first.config.answers.rules
+    answers = (answerer.predict(variables, inputs) for answerer, variables, inputs in members)
+    scores = 100 * np.array([question_scores(each, given, scored.dataset.metric, rules) for each in answers])
+
+    def of_some(chosen: np.ndarray) -> dict[str, Any]:
+        a, b = scores[:, chosen]
+        images = scored.examples["image"].filter(chosen).to_pylist()
+        means = {"first": float(a.mean()), "second": float(b.mean()), "difference": float((a - b).mean())}
+        return means | {"interval": bootstrap_interval(a - b, images), "count": len(images), "images": len(set(images))}
+
+    return scored.report(of_some)
 
 
 def bootstrap_interval(values: ArrayLike, groups: Any) -> tuple[float, float]:

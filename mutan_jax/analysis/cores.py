@@ -12,6 +12,7 @@ from mutan_jax.errors import UserError
 from mutan_jax.files import PathLike, as_path
 from mutan_jax.fusion import Mcb, slice_spectra, truncated_slices
 from mutan_jax.fusion.tensors import core_tensor
+from mutan_jax.outputs import require_new_folder
 from mutan_jax.run.base import Run
 
 
@@ -23,6 +24,7 @@ def spectra(run: Run, part: str = "fusion") -> Float[np.ndarray, "slices values"
 
 def truncate(run: Run, rank: int, out: PathLike, part: str = "fusion") -> None:
     """Writes a run whose `part` is the MUTAN of this rank that is nearest to the run's own. All else is kept."""
+    require_new_folder(out)
     fusion, core = fusion_of(run, part), _core(run, part)
     m, n = truncated_slices(core, rank)
     sizes = {"q_size": len(m) - 1, "v_size": len(n) - 1, "core_size": core.shape[-1], "rank": rank}

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from mutan_jax.config import make_config
 from mutan_jax.data import dataset as datasets
+from mutan_jax.data.classes import AnswerClasses, all_answers
 from mutan_jax.data.dataset import TEXT_COLUMN, Dataset
 from mutan_jax.data.store import store_summary
 from mutan_jax.data.text import Vocabulary, common_words, commonest
@@ -40,7 +41,10 @@ def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> di
     if "train" in dataset.counts:
         train = dataset.split("train")
         words = common_words(train[TEXT_COLUMN[dataset.task]].to_pylist(), config.text.min_word_count)
-        answers = commonest(train["answer"].to_pylist())[: config.answers.classes] if dataset.task == "vqa" else []
+        answers = []
+        if dataset.task == "vqa":
+            train = AnswerClasses(dataset.metric, all_answers(train)).respelt(train)
+            answers = commonest(train["answer"].to_pylist())[: config.answers.classes]
         vocabulary = Vocabulary(words, answers)
     return {"data": _of_dataset(dataset, config, vocabulary, rows)}
 
@@ -72,20 +76,24 @@ def _of_dataset(dataset: Dataset, config: ConfigDict, vocabulary: Vocabulary | N
         "metric": dataset.metric,
         "photos": str(dataset.photos),
         "features": store_summary(dataset.features_folder),
-        "splits": {split: _of_split(dataset.split(split), config, vocabulary, rows) for split in dataset.counts},
+        "splits": {split: _of_split(dataset, split, config, vocabulary, rows) for split in dataset.counts},
         "shared_images": {pair: len(names) for pair, names in dataset.shared_images().items()},
         "left_out": {reason: len(names) for reason, names in dataset.left_out.items()},
     }
 
 
-def _of_split(table: pa.Table, config: ConfigDict, vocabulary: Vocabulary | None, rows: int) -> dict[str, Any]:
+def _of_split(
+    dataset: Dataset, split: str, config: ConfigDict, vocabulary: Vocabulary | None, rows: int
+) -> dict[str, Any]:
     """Shares are in percent, and None where nothing is there to count."""
+    table = dataset.split(split)
     sentences = list(map((vocabulary or Vocabulary([])).words_of, table[TEXT_COLUMN[config.task]].to_pylist()))
     lengths, unknown, coverage = np.array([len(words) for words in sentences]), None, None
     if vocabulary:
         unknown = 100 * sum(word not in vocabulary.word_ids for word in itertools.chain(*sentences)) / lengths.sum()
         if vocabulary.answers and table["answers"][0].as_py():
-            coverage = 100 * pc.mean(pc.is_in(table["answer"], pa.array(vocabulary.answers))).as_py()
+            answers = AnswerClasses(dataset.metric, vocabulary.answers).respelt(table)["answer"]
+            coverage = 100 * pc.mean(pc.is_in(answers, pa.array(vocabulary.answers))).as_py()
     return {
         "count": len(table),
         "images": len(table["image"].unique()),

@@ -16,7 +16,7 @@ from mutan_jax.files import PathLike
 from mutan_jax.fusion import Fusion, with_rank_mask
 from mutan_jax.metrics.report import question_scores
 from mutan_jax.run.base import Image, Run
-from mutan_jax.run.vqa import Ensemble, VqaRun
+from mutan_jax.run.vqa import VqaRun, open_annotated
 
 EVERY_TYPE = "all questions"
 _WORDS_OF_A_TYPE = 3
@@ -42,7 +42,8 @@ def accuracy_by_rank(
     its first three words, or "how many".
     """
     masks = _masks(run, part)
-    dataset, questions, [(answerer, _, inputs)] = Ensemble([run]).open_annotated(data, split)
+    scored, [(answerer, _, inputs)] = open_annotated([run], data, split)
+    dataset, questions = scored.dataset, scored.examples
     kinds = np.array(question_types(questions))
     counts = collections.Counter(kinds.tolist())
     types = [kind.strip().lower() for kind in types] or [EVERY_TYPE, *(kind for kind, _ in counts.most_common(5))]
@@ -51,12 +52,12 @@ def accuracy_by_rank(
     given, rules = questions["answers"].to_pylist(), run.config.answers.rules
     predictions = (answerer.predict(with_rank_mask(run.variables, mask, part), inputs) for mask in masks)
     scores = np.array([question_scores(answers, given, dataset.metric, rules) for answers in predictions])
-    report = {}
-    for kind in types:
-        own = scores if kind == EVERY_TYPE else scores[:, kinds == kind]
-        together, *alone = (100 * statistics.fmean(row) for row in own)
-        report[kind] = {"count": own.shape[1], "all": together, "alone": alone}
-    return report
+
+    def of_some(chosen: np.ndarray) -> dict[str, Any]:
+        together, *alone = (100 * statistics.fmean(row) for row in scores[:, chosen])
+        return {"count": int(chosen.sum()), "all": together, "alone": alone}
+
+    return {kind: scored.report(of_some, None if kind == EVERY_TYPE else kinds == kind) for kind in types}
 
 
 def attention_by_rank(run: VqaRun, image: Image, question: str) -> Float[np.ndarray, "ranks glimpses rows columns"]:

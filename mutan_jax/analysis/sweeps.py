@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from mutan_jax.analysis.figures import draw_sweep
 from mutan_jax.config import load_config, presets, run_file, trained_splits
 from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.notes import overlap_notes
 from mutan_jax.data.store import FeatureStore
 from mutan_jax.errors import UserError, unknown
 from mutan_jax.experiment import train
@@ -22,6 +23,7 @@ from mutan_jax.files import PathLike, read_json, write_atomically, write_json
 from mutan_jax.fusion.costs import count_values
 from mutan_jax.grid import Sweep, Variant
 from mutan_jax.metrics.ranking import recall_sum
+from mutan_jax.outputs import require_output
 from mutan_jax.run import evaluate
 from mutan_jax.run_folder import RunRecord
 from mutan_jax.tasks.blueprint import feature_kind
@@ -59,6 +61,7 @@ def sweep(
     if seeds < 1 or not 1 <= part[0] <= part[1]:
         raise UserError("A sweep needs at least one seed, and a part I/N with I from 1 to N.")
     dataset, folder = Dataset(data), Path(workdir)
+    require_output(folder / "results.json")
     variants = _by_name(plan)
     jobs = {name: _jobs(folder / _slug(name), load_config(v.config, overrides), seeds) for name, v in variants.items()}
     if split is None and any("val" in trained_splits(first.config) for first, *_ in jobs.values()):
@@ -93,10 +96,13 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
     for row in rows:
         done, spread = len(row["scores"]), "" if row["deviation"] is None else f" ± {row['deviation']:.2f}"
         cells = (f"{row['parameters']:,}", f"{row['mean']:.2f}{spread}") if done else ("", "")
+        if (unseen := row.get("unseen")) and unseen["count"]:
+            cells = cells[0], f"{cells[1]} (the {unseen['count']:,} unseen: {unseen['mean']:.2f})"
         name = re.sub(r"([|*_<`\[\\])", r"\\\1", row["name"])
         seeds = done if done == row["seeds"] else f"{done} of {row['seeds']}"
         lines.append(f"| {name} | {' | '.join(cells)} | {seeds} |")
-    return "\n".join(lines) + "\n"
+    notes = dict.fromkeys(note for row in rows for note in overlap_notes(row))
+    return "\n\n".join(["\n".join(lines), *notes]) + "\n"
 
 
 class _Scores:
@@ -113,7 +119,7 @@ class _Scores:
         report = evaluate(*(job.folder for job in team), data=self._dataset.folder, split=self._split)
         weights = (RunRecord.read(job.folder).blueprint.template()["params"] for job in team)
         parameters = count_values([{key: tree[key] for key in tree if key != "encoder"} for tree in weights])
-        result = {"score": report["accuracy"] if "accuracy" in report else recall_sum(report), "report": report}
+        result = {"score": _score(report), "report": report}
         result |= {"parameters": parameters, "digest": self._digest(team)}
         write_json(self._file(place), result)
         return result
@@ -165,7 +171,21 @@ def _summary(results: Sequence[Mapping[str, Any] | None]) -> dict[str, Any]:
         "deviation": statistics.stdev(scores) if len(done) > 1 else None,
         "scores": scores,
         "seeds": len(results),
-    }
+    } | _overlap([result["report"] for result in done])
+
+
+def _score(report: Mapping[str, Any]) -> float:
+    return report["accuracy"] if "accuracy" in report else recall_sum(dict(report))
+
+
+def _overlap(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Every seed learns from the same photos."""
+    overlap = {key: reports[0][key] for key in ("left_out", "seen") if reports and key in reports[0]}
+    if "seen" in overlap:
+        unseen = [report["unseen"] for report in reports]
+        mean = statistics.fmean(map(_score, unseen)) if unseen[0]["count"] else None
+        overlap["unseen"] = {"images": unseen[0]["images"], "count": unseen[0]["count"], "mean": mean}
+    return overlap
 
 
 def _report(rows: list[dict[str, Any]], x_label: str, y_label: str, folder: Path) -> None:

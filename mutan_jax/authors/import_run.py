@@ -9,11 +9,14 @@ from flax import traverse_util
 
 from mutan_jax.authors.layout import config_of, params_of
 from mutan_jax.authors.torch_file import read_state_dict
+from mutan_jax.config import trained_splits
 from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.learnt import vqa_alias
 from mutan_jax.data.store import FeatureStore
 from mutan_jax.data.text import UNKNOWN_WORD, Vocabulary
 from mutan_jax.errors import UserError
 from mutan_jax.files import PathLike, as_path
+from mutan_jax.outputs import require_new_folder
 from mutan_jax.run_folder import RunRecord
 from mutan_jax.safe_pickle import read_plain, reading
 from mutan_jax.tasks.answerer import Answerer
@@ -36,6 +39,7 @@ def import_run(
         vocabulary: the folder of `wid_to_word.pickle` and `aid_to_ans.pickle`, if they are not beside the checkpoint.
         data: a data set with the very features that the checkpoint was trained on. The run then takes those.
     """
+    require_new_folder(out)
     checkpoint = _checkpoint(Path(source))
     options_file, options = _options(checkpoint.parent)
     state, known = read_state_dict(checkpoint), _vocabulary(Path(vocabulary or checkpoint.parent))
@@ -60,7 +64,9 @@ def import_run(
                 f"words, {len(known.answers):,} answers and features of {shape[-1]} channels need {wanted.shape}. "
                 "Are they all from this training?"
             )
-    RunRecord(blueprint, Path(data) if data else None, {}, "import-run").write_with({"params": params}, 1, as_path(out))
+    learnt = dict.fromkeys(map(vqa_alias, trained_splits(config)))
+    record = RunRecord(blueprint, Path(data) if data else None, {}, "import-run", learnt=learnt)
+    record.write_with({"params": params}, 1, as_path(out))
     logger.info("Imported %s to %s", checkpoint, out)
 
 

@@ -42,7 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _with_plugins(command: Callable[..., None], plugin: Sequence[str] = (), **options: Any) -> None:
     for file in plugin:
         from mutan_jax.config import run_file  # It imports JAX.
+        from mutan_jax.outputs import require_not_input
 
+        require_not_input(options.get("out") or options.get("attention") or ".", [file])
         run_file(file, {})
     command(**options)
 

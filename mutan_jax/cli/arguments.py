@@ -10,7 +10,7 @@ from mutan_jax.cli import commands, laboratory
 
 _OVERRIDE = "--config."
 _BY_HAND = {"coordinator", "num_processes", "process_id"}
-_RUN: dict[str, Any] = {"metavar": "RUN", "help": "a run folder, or an export"}
+_RUN: dict[str, Any] = {"metavar": "RUN", "help": "a run folder, an export, or hf://owner/name"}
 _DATA: dict[str, Any] = {"metavar": "DATA", "help": "a prepared data set (default: the one of training)"}
 _JSON: dict[str, Any] = {"dest": "as_json", "action": "store_true", "help": "print JSON"}
 

@@ -66,7 +66,10 @@ def score(as_json: bool = False, **options: Any) -> None:
 
 def ask(run: str, image: str, question: str, attention: str | None = None, as_json: bool = False) -> None:
     """Answer a question about a photo."""
-    reply = mutan_jax.load(run, "vqa").ask(image, question)
+    loaded = mutan_jax.load(run, "vqa")
+    if attention:
+        loaded.require_output(attention, inputs=[image])
+    reply = loaded.ask(image, question)
     if attention:
         if reply.attention is None:
             raise mutan_jax.UserError(f"The model of {run} has no attention to draw. Leave out --attention.")

@@ -2,9 +2,11 @@
 
 import json
 import logging
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mutan_jax
+from mutan_jax.cli.printing import print_notes, print_with_unseen
 
 logger = logging.getLogger(__name__)
 
@@ -20,21 +22,27 @@ def ranks(run: str, out: str | None = None, as_json: bool = False, **options: An
     """Print the accuracy of each rank alone, by type of question (Figure 6)."""
     from mutan_jax.analysis.figures import draw_ranks
 
-    report = mutan_jax.accuracy_by_rank(mutan_jax.load(run, "vqa"), **options)
+    report = mutan_jax.accuracy_by_rank(_load(run, "vqa", out, options.get("data")), **options)
     if out:
         draw_ranks(report, out)
     if as_json:
         print(json.dumps(report))
         return
-    width = max(map(len, report))
-    print(f"{'':{width}}   count    all   each rank alone")
+    rows = {}
     for kind, row in report.items():
+        rows[kind] = row
+        if row.get("unseen", {}).get("count"):
+            rows[f"{kind}, unseen"] = row["unseen"]
+    width = max(map(len, rows))
+    print(f"{'':{width}}   count    all   each rank alone")
+    for kind, row in rows.items():
         print(f"{kind:{width}} {row['count']:7,} {row['all']:6.1f} ", *(f"{score:5.1f}" for score in row["alone"]))
+    print_notes(next(iter(report.values())))
 
 
 def attention(run: str, image: str, question: str, out: str) -> None:
     """Draw where each rank of the attention looks on its own, averaged over the glimpses (Figure 7)."""
-    loaded = mutan_jax.load(run, "vqa")
+    loaded = _load(run, "vqa", out, inputs=[image])
     maps = mutan_jax.attention_by_rank(loaded, image, question).mean(axis=1)
     mutan_jax.draw_attention(image, maps, f"{question}  {loaded.ask(image, question).answer}", out, "rank")
 
@@ -45,16 +53,20 @@ def compare(first: str, second: str, as_json: bool = False, **options: Any) -> N
     if as_json:
         print(json.dumps(report))
         return
-    low, high = report["interval"]
-    print(f"{report['first']:6.2f}%  {first}\n{report['second']:6.2f}%  {second}")
-    print(f"{report['difference']:+6.2f}   95% interval {low:+.2f} to {high:+.2f}, over {report['images']:,} images")
+
+    def show(part: Mapping[str, Any]) -> None:
+        low, high = part["interval"]
+        print(f"{part['first']:6.2f}%  {first}\n{part['second']:6.2f}%  {second}")
+        print(f"{part['difference']:+6.2f}   95% interval {low:+.2f} to {high:+.2f}, over {part['images']:,} images")
+
+    print_with_unseen(report, show)
 
 
 def spectra(run: str, out: str | None = None, as_json: bool = False, **options: Any) -> None:
     """Print how much of a trained core each rank keeps, from the singular values of its slices."""
     from mutan_jax.analysis.figures import draw_spectra
 
-    values = mutan_jax.spectra(mutan_jax.load(run), **options)
+    values = mutan_jax.spectra(_load(run, None, out), **options)
     if out:
         draw_spectra(values, out)
     if as_json:
@@ -83,3 +95,10 @@ def equation(as_json: bool = False, **options: Any) -> None:
     print(f"{report['parameters']:,} parameters")
     for use, plan in report["uses"].items():
         print(f"For {use}, {plan['flops']:,} FLOP: {', then '.join(plan['order'])}")
+
+
+def _load(run: str, task: str | None, out: str | None, data: str | None = None, inputs: Sequence[str] = ()) -> Any:
+    loaded = mutan_jax.load(run, task)
+    if out:
+        loaded.require_output(out, data, inputs)
+    return loaded

@@ -1,8 +1,9 @@
 """Results as text for a terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from mutan_jax.data.notes import overlap_notes
 from mutan_jax.data.origins import describe
 
 Report = Mapping[str, Any]
@@ -24,9 +25,23 @@ def print_line(line: str) -> None:
 
 
 def print_scores(report: Report) -> None:
-    if "accuracy" in report:
-        _print_accuracy(report)
-        return
+    print_with_unseen(report, _print_accuracy if "accuracy" in report else _print_recalls)
+
+
+def print_with_unseen(report: Report, show: Callable[[Report], None]) -> None:
+    show(report)
+    print_notes(report)
+    if report.get("unseen", {}).get("count"):
+        print("On the unseen photos alone:")
+        show(report["unseen"])
+
+
+def print_notes(report: Report) -> None:
+    for note in overlap_notes(report):
+        print(note)
+
+
+def _print_recalls(report: Report) -> None:
     _print_recall(f"All {report['images']:,} images and {report['captions']:,} captions", report)
     if folds := report.get("mean_over_folds_of_1000"):
         _print_recall(f"Mean over {folds['folds']} folds of 1,000 images", folds)

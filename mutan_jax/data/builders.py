@@ -12,6 +12,7 @@ from tqdm import tqdm
 from mutan_jax.data.dataset import SCHEMAS, TEXT_COLUMN
 from mutan_jax.data.formats import coco, daquar, easy_vqa, flickr, karpathy, table, visual_genome, vqa
 from mutan_jax.data.formats.source import Source
+from mutan_jax.data.splits import arranged
 from mutan_jax.data.tensorflow import tfds
 from mutan_jax.errors import UserError
 
@@ -46,7 +47,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator[Any]]:
-        source = self.source or self.read(Path(dl_manager.manual_dir)).arranged()
+        source = self.source or arranged(self.read(Path(dl_manager.manual_dir)))
         return {split: self._generate_examples(records) for split, records in source.splits.items()}
 
     def _generate_examples(self, records: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:

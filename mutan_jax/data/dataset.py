@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from mutan_jax.errors import UserError, unknown
-from mutan_jax.files import PathLike, read_manifest, write_json, writing
+from mutan_jax.files import PathLike, reading_manifest, write_json, writing
 
 FORMAT = 3
 MANIFEST = "dataset.json"
@@ -37,7 +37,10 @@ class Dataset:
         self.folder = Path(folder)
         if not (self.folder / MANIFEST).is_file():
             raise UserError(f"{self.folder} is not a prepared data set: it has no {MANIFEST}. See `mutan prepare`.")
-        manifest = read_manifest(self.folder / MANIFEST, FORMAT)
+        with reading_manifest(self.folder / MANIFEST, FORMAT, "Prepare the data set again.") as manifest:
+            self._describe(manifest)
+
+    def _describe(self, manifest: dict[str, Any]) -> None:
         self.task: str = manifest["task"]
         self.name: str = manifest.get("name", "")
         self.coco_ids: dict[str, int] | None = manifest.get("coco_ids", {})  # None where they exist but are unknown.
@@ -46,6 +49,8 @@ class Dataset:
         self.left_out: dict[str, list[str]] = manifest.get("left_out", {})
         self.counts: dict[str, int] = {split: about["count"] for split, about in manifest["splits"].items()}
         self.digests: dict[str, str] = {split: about["sha256"] for split, about in manifest["splits"].items()}
+        self.split_by_content: bool = manifest.get("split_by_content", False)
+        self._given_splits: list[str] | None = manifest.get("given_splits")
 
     @classmethod
     def write(cls, folder: Path, tables: dict[str, pa.Table], **about: Any) -> Dataset:
@@ -82,14 +87,22 @@ class Dataset:
         except (OSError, pa.ArrowInvalid) as error:
             raise UserError(f"{file} is missing or damaged ({error}). Prepare the data set again.") from error
 
-    def images(self) -> list[str]:
-        """Names each photo once, training's first."""
-        names = (name for split in self.counts for name in self.split(split)["image"].unique().to_pylist())
+    def is_given(self, split: str) -> bool:
+        """Whether a split is the source's own, and not one that `prepare` made."""
+        if self._given_splits is not None:
+            return split in self._given_splits
+        # The manifest does not say, but our splits never shared a name, and published test splits were never ours.
+        is_published = self.name.startswith("vqa/") or (self.name in ("daquar", "easy_vqa") and split != "val")
+        return is_published or not set(self.images("train")).isdisjoint(self.images(split))
+
+    def images(self, *splits: str) -> list[str]:
+        """Names each photo of some splits once: by default of all, training's first."""
+        names = (name for split in splits or self.counts for name in self.split(split)["image"].unique().to_pylist())
         return list(dict.fromkeys(names))
 
     def shared_images(self) -> dict[str, list[str]]:
         """Names the images that two splits share. `test-dev` is a part of `test`."""
-        images = {split: set(self.split(split)["image"].unique().to_pylist()) for split in self.counts}
+        images = {split: set(self.images(split)) for split in self.counts}
         pairs = (pair for pair in itertools.combinations(images, 2) if pair != ("test", "test-dev"))
         return {f"{a} and {b}": sorted(both) for a, b in pairs if (both := images[a] & images[b])}
 

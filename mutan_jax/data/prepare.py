@@ -13,9 +13,11 @@ import pyarrow as pa
 from mutan_jax.data import builders, catalogue
 from mutan_jax.data.dataset import MANIFEST, SCHEMAS, TEXT_COLUMN, Dataset
 from mutan_jax.data.formats import coco, table, vqa
+from mutan_jax.data.splits import arranged
 from mutan_jax.data.tensorflow import tf, tfds
 from mutan_jax.errors import UserError, first_few, unknown
 from mutan_jax.files import PathLike, sole_writer, writing
+from mutan_jax.outputs import require_new_folder
 
 logger = logging.getLogger(__name__)
 
@@ -58,16 +60,17 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
         raise UserError(f"{source} is not a folder. Give the folder that holds the data set's files.")
     draft = out / _DRAFT
     is_ours = (out / MANIFEST).exists() or draft.exists()
-    if not is_ours and any(not path.name.startswith(".") for path in out.glob("*")):
-        raise UserError(f"{out} holds other files. Give a new or empty folder.")
+    if not is_ours:
+        require_new_folder(out)
 
     with sole_writer(out), writing(out, tf.errors.OpError):
         shutil.rmtree(draft, ignore_errors=True)
         try:
-            fresh = _build(format, source, draft.resolve(), table.Options(**options))
-            texts = f"{TEXT_COLUMN[fresh.task]}s"
-            if (out / MANIFEST).exists() and Dataset(out).digests != fresh.digests:
-                raise UserError(f"{out} already holds other {texts} than {source}. Give a new folder.")
+            earlier = Dataset(out) if (out / MANIFEST).exists() else None
+            by_content = not earlier or earlier.split_by_content
+            fresh = _build(format, source, draft.resolve(), table.Options(**options), by_content)
+            if earlier:
+                _require_same(earlier, fresh, source)
             for photo in draft.glob("photos/*"):
                 if (kept := out / "photos" / photo.name).exists() and kept.read_bytes() != photo.read_bytes():
                     raise UserError(f"{kept} is not the photo of that name in {source}. Give a new folder.")
@@ -83,14 +86,29 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
     return dataset
 
 
-def _build(format: str, source: Path, folder: Path, options: table.Options) -> Dataset:
+def _require_same(earlier: Dataset, fresh: Dataset, source: Path) -> None:
+    """The scores of the runs on a data set depend on its text and its metric."""
+    if earlier.digests != fresh.digests:
+        texts = f"{TEXT_COLUMN[fresh.task]}s"
+        raise UserError(
+            f"{earlier.folder} already holds other {texts} than {source}, or other splits. Give a new folder."
+        )
+    if earlier.metric != fresh.metric:
+        raise UserError(
+            f"{earlier.folder} is scored by the metric {earlier.metric}, and {fresh.metric} would change the scores "
+            f"of its runs. Give --metric {earlier.metric}, or a new folder."
+        )
+
+
+def _build(format: str, source: Path, folder: Path, options: table.Options, by_content: bool) -> Dataset:
     if format in _TABLES:
-        found = _TABLES[format](source, folder / "photos", options).arranged()
-        kind = builders.QuestionTable if found.task == "vqa" else builders.CaptionTable
+        given = _TABLES[format](source, folder / "photos", options)
+        kind = builders.QuestionTable if given.task == "vqa" else builders.CaptionTable
         builder = kind(data_dir=folder / "tfds")
     else:
         builder = _BUILDERS[format][0](data_dir=folder / "tfds", config=_BUILDERS[format][1])
-        found = builder.read(source).arranged()
+        given = builder.read(source)
+    found = arranged(given, by_content)
     try:
         tables = {split: _to_table(records, SCHEMAS[builder.TASK]) for split, records in found.splits.items()}
     except (UnicodeError, OverflowError) as error:
@@ -106,6 +124,8 @@ def _build(format: str, source: Path, folder: Path, options: table.Options) -> D
         "photos": str(photos.relative_to(folder) if photos.is_relative_to(folder) else photos),
         "left_out": dict(found.left_out),
         "coco_ids": found.coco_ids,
+        "given_splits": [split for split in given.splits if split in found.splits],
+        "split_by_content": by_content,
     }
     return Dataset.write(folder, tables, **about)
 

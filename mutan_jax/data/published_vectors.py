@@ -14,6 +14,7 @@ import tokenizers
 
 from mutan_jax.data.text import tokenize
 from mutan_jax.errors import UserError
+from mutan_jax.files import AnyPath
 from mutan_jax.hub import WEIGHTS, model_folder
 
 _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".zip")
@@ -97,7 +98,7 @@ def _binary_rows(file: io.BufferedIOBase) -> Iterator[tuple[str, str, np.ndarray
         yield f"word {index + 1}", word.decode(errors="replace").strip(), np.frombuffer(numbers, "<f4")
 
 
-def _from_model(folder: Path, words: list[str]) -> dict[str, np.ndarray]:
+def _from_model(folder: AnyPath, words: list[str]) -> dict[str, np.ndarray]:
     """A word that the model's tokenizer cuts into pieces gets their mean."""
     try:
         tokenizer = tokenizers.Tokenizer.from_file(str(folder / _TOKENIZER)).compile()

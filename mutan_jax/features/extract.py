@@ -16,9 +16,10 @@ from mutan_jax import devices, hosts
 from mutan_jax.backend import for_cpu
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.origins import describe, same_origin
+from mutan_jax.data.photo_files import file_digests, find_photos, photos_at_hand
 from mutan_jax.data.store import StoreWriter
 from mutan_jax.errors import UserError, unknown
-from mutan_jax.features.photos import Photo, find_photos, load_photo
+from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.features.resnet import STRIDE
 from mutan_jax.features.weights import Backbone, load_backbone
 from mutan_jax.files import PathLike
@@ -94,7 +95,7 @@ def extract(
     relu: str = "before",
     stages: int = 1,
 ) -> None:
-    """Computes the features of a data set's photos. After an interruption, the same call does the rest.
+    """Computes the features of a data set's photos. A repeated call does those that are missing or changed.
 
     After `jax.distributed.initialize`, hosts that share the folder `data` also share the work.
 
@@ -110,16 +111,25 @@ def extract(
     with hosts.together():
         dataset, kinds = Dataset(data), ["pooled"] if pooled else ["grid", "pooled"]
         extractor = Extractor(load_backbone(backbone), size, relu, kinds, stages)
-    names = dataset.images()
+    names, folder = dataset.images(), Path(images or dataset.photos)
+
+    def photo_digests(held: Sequence[str]) -> np.ndarray:
+        """The photos that were extracted need no longer be at hand, unless a folder is given for them."""
+        if images:
+            return file_digests(find_photos(folder, held))
+        return file_digests(list(map(photos_at_hand(folder, held).get, held)))
+
     with hosts.sole_job(dataset.features_folder):
-        writer = StoreWriter(dataset.features_folder, names, extractor.shapes(), extractor.origin)
+        shapes = extractor.shapes()
+        writer = StoreWriter(dataset.features_folder, names, shapes, extractor.origin, photo_digests=photo_digests)
         if writer.held:
             logger.info("%s already holds %d of %d photos", dataset.features_folder, writer.held, len(names))
         with hosts.together():
-            photos = find_photos(Path(images or dataset.photos), writer.missing)
+            photos = find_photos(folder, writer.missing)
         with hosts.together(), tqdm(desc="extract", total=len(photos), unit=" photos", disable=None) as bar:
-            for features in extractor(photos):
-                writer.append(features)
-                bar.update(len(features["pooled"]))
+            batches = devices.slices(photos, extractor.batch_size(len(photos)))
+            for batch, features in zip(batches, extractor(photos), strict=True):
+                writer.append(features, file_digests(batch))
+                bar.update(len(batch))
         writer.finish()
     logger.info("Extracted %s: %s", dataset.features_folder, extractor.shapes())

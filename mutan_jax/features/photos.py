@@ -1,17 +1,15 @@
-"""Finding, decoding and cropping photos."""
+"""Decoding and cropping photos."""
 
 import warnings
 import zipfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from mutan_jax.data.names import match_names
-from mutan_jax.errors import UserError, first_few
-from mutan_jax.files import PHOTO_SUFFIXES, PathLike, Zipped, photos_under, zipped_files
+from mutan_jax.errors import UserError
+from mutan_jax.files import PathLike, Zipped
 
 Photo = PathLike | Zipped | Image.Image
 
@@ -21,34 +19,6 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG200
 # Pillow refuses twice its limit, and by default that is below the 200 megapixels of some phones.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-def locate_photos(folder: Path, names: Sequence[str]) -> dict[str, Path | Zipped]:
-    """Returns the photos that exist: under their very names, or else under others for them, or else in zips."""
-    found: dict[str, Path | Zipped] = {name: folder / name for name in names if (folder / name).is_file()}
-
-    def add(offered: dict[str, Path | Zipped]) -> None:
-        keys, advice = list(offered), "Give the folder of the right photos with --images."
-        matches = match_names([name for name in names if name not in found], keys, folder, advice)
-        found.update({name: offered[keys[place]] for name, place in matches.items()})
-
-    if len(found) < len(names):
-        add({name: folder / name for name in photos_under(folder)})
-    if len(found) < len(names):
-        members = (member for archive in sorted(folder.glob("[!.]*.zip")) for member in zipped_files(archive))
-        add({member.at: member for member in members if member.suffix.lower() in PHOTO_SUFFIXES})
-    return found
-
-
-def find_photos(folder: Path, names: Sequence[str]) -> list[Path | Zipped]:
-    """Checks for all photos at once, so that a missing one does not stop the work hours in."""
-    found = locate_photos(folder, names)
-    if missing := [folder / name for name in names if name not in found]:
-        raise UserError(
-            f"{len(missing):,} of {len(names):,} photos are missing: {first_few(missing)}. "
-            "If they are elsewhere, give that folder with --images."
-        )
-    return [found[name] for name in names]
 
 
 def load_photo(photo: Photo, size: int) -> Image.Image:

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import einops
@@ -13,10 +12,9 @@ from flax import traverse_util
 
 from mutan_jax.errors import UserError
 from mutan_jax.features.resnet import ResNet
-from mutan_jax.files import read_json
-from mutan_jax.hub import WEIGHTS, model_folder
+from mutan_jax.files import AnyPath, as_path, read_json
+from mutan_jax.hub import CONFIG, WEIGHTS, model_folder
 
-_CONFIG = "config.json"
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _BATCH_NORM_EPSILON = 1e-5
 
@@ -31,10 +29,10 @@ class Backbone(NamedTuple):
 
 def load_backbone(name: str, revision: str | None = None) -> Backbone:
     """Loads a ResNet from a folder, or by its name on the Hugging Face hub."""
-    folder = model_folder("backbone", name, (WEIGHTS, _CONFIG), revision)
+    folder = model_folder("backbone", name, (WEIGHTS, CONFIG), revision)
     file = folder / WEIGHTS
-    config = read_json(folder / _CONFIG) if (folder / _CONFIG).exists() else {}
-    _check_is_plain(config, folder / _CONFIG)
+    config = read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    _check_is_plain(config, folder / CONFIG)
     try:
         content = file.read_bytes()
         model, params = _convert(safetensors.numpy.load(content))
@@ -44,12 +42,12 @@ def load_backbone(name: str, revision: str | None = None) -> Backbone:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UserError(f"{file} is no ResNet in the microsoft/resnet-* or timm/resnet* layout: {cause}") from error
     statistics = _IMAGENET | config.get("pretrained_cfg", {})
-    origin = {"backbone": str(folder)} if Path(name).is_dir() else {"backbone": name, "revision": folder.name}
+    origin = {"backbone": str(folder)} if as_path(name).is_dir() else {"backbone": name, "revision": folder.name}
     origin["weights"] = hashlib.sha256(content).hexdigest()
     return Backbone(model, params, tuple(statistics["mean"]), tuple(statistics["std"]), origin)
 
 
-def _check_is_plain(config: dict[str, Any], file: Path) -> None:
+def _check_is_plain(config: dict[str, Any], file: AnyPath) -> None:
     """Some variants have the very same tensors as a plain ResNet, and would load and compute the wrong thing."""
     expected = {"downsample_in_first_stage": False, "downsample_in_bottleneck": False, "hidden_act": "relu"}
     unsupported = {key: config[key] for key in expected if config.get(key, expected[key]) != expected[key]}

@@ -1,6 +1,7 @@
 """Accuracy over a split, overall and by type."""
 
 import collections
+import functools
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -49,13 +50,17 @@ def question_scores(
     pairs = zip(predictions, answers, strict=True)
     if metric == "vqa":
         return [vqa_score(prediction, given, rules) for prediction, given in pairs]
-    if metric == "exact":
-        return [
-            float(prediction.strip().casefold() in (a.strip().casefold() for a in given)) for prediction, given in pairs
-        ]
+    if metric not in METRICS:
+        raise unknown("metric", metric, METRICS)
+    key = functools.partial(answer_key, metric)
+    return [float(key(prediction) in map(key, given[:1] if metric == "set" else given)) for prediction, given in pairs]
+
+
+def answer_key(metric: str, answer: str) -> str:
+    """Is the same for answers that count as equal. VQA's metric has no such key: it depends on the other people."""
     if metric == "set":
-        return [float(_items(prediction) == _items(given[0])) for prediction, given in pairs]
-    raise unknown("metric", metric, METRICS)
+        return ",".join(sorted(_items(answer)))
+    return answer.strip().casefold() if metric == "exact" else answer
 
 
 def _items(answer: str) -> set[str]:

@@ -9,7 +9,7 @@ from mutan_jax.analysis.figures import COLORS, curves_svg
 from mutan_jax.config import dotted
 from mutan_jax.data.origins import describe
 from mutan_jax.errors import UserError
-from mutan_jax.files import PathLike, as_path, write_atomically
+from mutan_jax.files import PathLike, as_path, without_paths, write_atomically
 from mutan_jax.fusion.costs import count_values
 from mutan_jax.pages import findings
 from mutan_jax.pages.markup import inline, render
@@ -38,17 +38,20 @@ def report(
     folders = short_names(runs)
     loaded = dict(zip(folders, load_all(list(folders.values())), strict=True))
     title, scores_title, examine = _BY_TASK[next(iter(loaded.values())).config.task]
+    for run in loaded.values():
+        run.require_output(out, data)
     found, notes = {}, []
     for name, run in loaded.items():
         logger.info("Scoring %s", name)
         try:
             found[name] = examine(run, data, split)
+            notes += [f"{name}. {note}" for note in found[name].notes]
         except UserError as error:
             if data or split:
                 raise
-            notes.append(f"No scores: {error}")
-            logger.warning("%s", notes[-1])
-    config = _side_by_side([dotted(run.config) for run in loaded.values()])
+            logger.warning("No scores: %s", error)
+            notes.append(f"No scores: {_without_folders(str(error), run)}")
+    config = _side_by_side([without_paths(dotted(run.config)) for run in loaded.values()])
     curves = {name: read_curves(run.folder) for name, run in loaded.items()}
     page = render(
         "report.html",
@@ -67,11 +70,19 @@ def report(
     logger.info("Wrote %s", out)
 
 
+def _without_folders(message: str, run: Any) -> str:
+    """A report is for sharing, so it does not tell where its author keeps things."""
+    folders = {str(folder) for folder in (run.folder, run.record.data, run.blueprint.origin.get("backbone")) if folder}
+    for folder in sorted(folders, key=len, reverse=True):
+        message = message.replace(folder, as_path(folder).name) if "/" in folder else message
+    return message
+
+
 def _overview(run: Any, data: PathLike | None) -> dict[str, Any]:
     origin = {key: value for key, value in run.blueprint.origin.items() if key != "weights"}
     return {
         "Data set": (folder := data or run.record.data) and as_path(folder).name,
-        "Features": describe(origin),
+        "Features": describe(without_paths(origin)),
         "Parameters": f"{count_values(run.variables['params']):,}",
         "Step of the weights": f"{run.step:,}",
     }

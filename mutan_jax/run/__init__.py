@@ -1,11 +1,12 @@
 """A trained run as an object. None of this needs TensorFlow."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mutan_jax import hosts
 from mutan_jax.errors import UserError
-from mutan_jax.files import PathLike, as_path
+from mutan_jax.files import PathLike
 from mutan_jax.run.retrieval import RetrievalRun, evaluate_ensemble
 from mutan_jax.run.vqa import Ensemble, VqaRun
 from mutan_jax.run_folder import RunRecord, find_run
@@ -14,7 +15,7 @@ _RUNS: dict[str, Any] = {"vqa": VqaRun, "retrieval": RetrievalRun}
 
 
 def load(folder: PathLike, task: str | None = None, step: int | None = None) -> Any:
-    """Opens a run folder, an export or an export's name on the Hugging Face hub as a `VqaRun` or a `RetrievalRun`.
+    """Opens a run folder, an export or `hf://owner/name` on the Hugging Face hub as a `VqaRun` or a `RetrievalRun`.
 
     With `task`, it refuses a run of the other one.
     """
@@ -58,11 +59,13 @@ def load_all(folders: list[PathLike], step: int | None = None, task: str | None 
 
 
 def short_names(folders: Sequence[PathLike]) -> dict[str, PathLike]:
-    """Calls runs by their folders' last names, unless two have the same."""
+    """Calls runs by the shortest ends of their paths that tell them apart, and that so name no one's home."""
     if not folders:
         raise UserError("Give at least one run.")
-    names = [as_path(folder).name for folder in folders]
-    return {
-        name if name and names.count(name) == 1 else str(folder): folder
-        for name, folder in zip(names, folders, strict=True)
-    }
+    paths = {Path(folder).absolute().parts: folder for folder in folders}
+
+    def name(parts: tuple[str, ...]) -> str:
+        ends = (parts[-length:] for length in range(1, len(parts) + 1))
+        return "/".join(next(end for end in ends if sum(other[-len(end) :] == end for other in paths) == 1))
+
+    return {name(parts): folder for parts, folder in paths.items()}

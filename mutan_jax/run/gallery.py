@@ -16,9 +16,10 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from mutan_jax.data.dataset import MANIFEST
+from mutan_jax.data.photo_files import locate_photos
 from mutan_jax.devices import slices
 from mutan_jax.errors import UserError, first_few
-from mutan_jax.features.photos import Photo, load_photo, locate_photos
+from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.files import PathLike, photos_among
 from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.run.base import Image, Run

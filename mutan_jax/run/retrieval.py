@@ -5,13 +5,13 @@ from typing import Any, cast
 
 import jax
 import numpy as np
+import pyarrow as pa
 from jaxtyping import Float
 
-from mutan_jax import hosts
 from mutan_jax.errors import UserError
 from mutan_jax.features.photos import Photo
 from mutan_jax.files import PathLike
-from mutan_jax.run.base import Image, Run
+from mutan_jax.run.base import Image, Run, inputs_of, scored_split
 from mutan_jax.run.gallery import Gallery, Results
 from mutan_jax.tasks.ranking import Member, report, score_rows
 from mutan_jax.tasks.retriever import Retriever
@@ -26,7 +26,10 @@ class RetrievalRun(Run[Retriever]):
         self, data: PathLike | None = None, split: str = "val", tile: int | None = None
     ) -> Float[np.ndarray, "captions images"]:
         """Returns the score of each of a split's captions with each of its images, both in the split's order."""
-        (member,) = _members([self], data, split)
+        dataset = self.dataset(data)
+        member = Member(
+            self.blueprint, self.variables, self.blueprint.inputs(dataset.split(split), self.store(dataset))
+        )
         matrix = np.empty((len(member.inputs.tokens), len(np.unique(member.inputs.feature_rows))), np.float32)
         for scores, captions in score_rows([member], tile):
             matrix[captions] = scores
@@ -72,21 +75,11 @@ class RetrievalRun(Run[Retriever]):
 def evaluate_ensemble(
     runs: Sequence[RetrievalRun], data: PathLike | None = None, split: str = "val", tile: int | None = None
 ) -> dict[str, Any]:
-    with hosts.together():
-        members = _members(runs, data, split)
-    hosts.require_same({"the number of runs": len(runs)})
-    for run in runs:
-        hosts.require_same(run.facts(run.dataset(data), split))
-    return report(members, tile)
+    scored = scored_split(runs, data, split)
+    members = members_of(runs, data, split, scored.examples)
+    return scored.report(lambda captions: report([member.on(captions) for member in members], tile))
 
 
-def _members(runs: Sequence[RetrievalRun], data: PathLike | None, split: str) -> list[Member]:
-    """Without `data`, each run reads its own data set, so their features may differ but not their captions."""
-    datasets = [run.dataset(data) for run in runs]
-    members = []
-    for run, dataset in zip(runs, datasets, strict=True):
-        inputs = run.blueprint.inputs(dataset.split(split), run.store(dataset))
-        if dataset.digests[split] != datasets[0].digests[split]:
-            raise UserError(f"The {split} splits of {datasets[0].folder} and {dataset.folder} differ. Give --data.")
-        members.append(Member(run.blueprint, run.variables, inputs))
-    return members
+def members_of(runs: Sequence[RetrievalRun], data: PathLike | None, split: str, captions: pa.Table) -> list[Member]:
+    inputs = inputs_of(runs, data, split, captions)
+    return [Member(run.blueprint, run.variables, each) for run, each in zip(runs, inputs, strict=True)]

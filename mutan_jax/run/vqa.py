@@ -13,12 +13,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from mutan_jax import hosts
-from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.formats.vqa import submission_problem
+from mutan_jax.data.learnt import ScoredSplit
 from mutan_jax.errors import UserError
 from mutan_jax.files import PathLike, as_path, write_json
 from mutan_jax.fusion import with_rank_mask
-from mutan_jax.run.base import Image, Run
+from mutan_jax.run.base import Image, Run, inputs_of, same_split, scored_split
 from mutan_jax.tasks.answerer import Answerer, Member, likeliest_answers
 from mutan_jax.tasks.scoring import score_split
 
@@ -88,14 +88,20 @@ class Ensemble:
     def evaluate(
         self, data: PathLike | None = None, split: str | None = None, rules: str | None = None
     ) -> dict[str, Any]:
-        dataset, questions, members = self.open_annotated(data, split)
+        scored, members = open_annotated(self._runs, data, split)
         rules = str(rules or self._runs[0].config.answers.rules)
-        return score_split(likeliest_answers(members), questions, dataset.metric, rules)
+        return score_split(likeliest_answers(members), scored, rules)
 
     def predict(
         self, data: PathLike | None = None, split: str = "test", out: PathLike | None = None
     ) -> list[dict[str, Any]]:
-        dataset, questions, members = self._open(data, split)
+        with hosts.together():
+            if out is not None and hosts.is_leader():
+                for run in self._runs:
+                    run.require_output(out, data)
+            dataset = same_split(self._runs, data, split)[0]
+            questions = dataset.split(split)
+        members = _members(self._runs, data, split, questions)
         if problem := submission_problem(dataset.name, split, len(questions)):
             logger.warning("%s", problem)
         pairs = zip(questions["question_id"].to_pylist(), likeliest_answers(members), strict=True)
@@ -105,27 +111,19 @@ class Ensemble:
                 write_json(as_path(out), results, indent=None)
         return results
 
-    def open_annotated(self, data: PathLike | None, split: str | None) -> tuple[Dataset, pa.Table, list[Member]]:
-        """Returns a split that can be scored. It is `val` by default, unless that was trained on."""
-        name = split or "val"
-        dataset, questions, members = self._open(data, name)
-        if not questions["answers"][0].as_py():
-            raise UserError(
-                f"The {name} split of {dataset.folder} has no answers. `mutan predict` writes a file to submit."
-            )
-        for run in self._runs:
-            if split is None and run.record.has_learnt_val_of(dataset):
-                raise UserError(f"{run.folder} was trained on val, so its score there means little. Give a --split.")
-        return dataset, questions, members
 
-    def _open(self, data: PathLike | None, split: str) -> tuple[Dataset, pa.Table, list[Member]]:
-        with hosts.together():
-            datasets, members = [run.dataset(data) for run in self._runs], []
-            questions = datasets[0].split(split)
-            for run, dataset in zip(self._runs, datasets, strict=True):
-                if dataset.digests.get(split) != datasets[0].digests[split]:
-                    raise UserError(f"The {split} splits of {datasets[0].folder} and {dataset.folder} differ.")
-                members.append((run.blueprint, run.variables, run.blueprint.inputs(questions, run.store(dataset))))
-        for run, dataset in zip(self._runs, datasets, strict=True):
-            hosts.require_same(run.facts(dataset, split) | {"the number of runs": len(self._runs)})
-        return datasets[0], questions, members
+def open_annotated(
+    runs: Sequence[VqaRun], data: PathLike | None, split: str | None
+) -> tuple[ScoredSplit, list[Member]]:
+    """Returns a split that can be scored, and how each run reads it."""
+    scored = scored_split(runs, data, split)
+    if not scored.examples["answers"][0].as_py():
+        raise UserError(
+            f"The {split} split of {scored.dataset.folder} has no answers. `mutan predict` writes a file to submit."
+        )
+    return scored, _members(runs, data, split or "val", scored.examples)
+
+
+def _members(runs: Sequence[VqaRun], data: PathLike | None, split: str, questions: pa.Table) -> list[Member]:
+    inputs = inputs_of(runs, data, split, questions)
+    return [(run.blueprint, run.variables, each) for run, each in zip(runs, inputs, strict=True)]

@@ -1,6 +1,5 @@
 """Ranking a split's captions and images, by one model or by the sum of several."""
 
-import dataclasses
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -26,6 +25,10 @@ class Member(NamedTuple):
     variables: Variables
     inputs: Inputs
 
+    def on(self, captions: np.ndarray) -> Member:
+        inputs = self.inputs
+        return self._replace(inputs=Inputs(inputs.tokens[captions], inputs.feature_rows[captions], inputs.store))
+
 
 def report(members: Sequence[Member], tile: int | None = None) -> dict[str, Any]:
     """Returns the recall over a whole split and, where it has two or more, the mean over folds of 1,000 images."""
@@ -46,7 +49,7 @@ def recall_among(members: Sequence[Member], images: slice, tile: int | None = No
     owners = image_numbers(members[0].inputs)
     chosen = np.arange(owners.max() + 1)[images]
     kept = (chosen[0] <= owners) & (owners <= chosen[-1])
-    members = [member._replace(inputs=_subset(member.inputs, kept)) for member in members]
+    members = [member.on(kept) for member in members]
     count, owners = len(chosen), owners[kept] - chosen[0]
 
     def blocks() -> Iterator[Block]:
@@ -90,7 +93,3 @@ def image_numbers(inputs: Inputs) -> np.ndarray:
     """Returns each caption's image, counting the images in the order in which they first appear."""
     _, firsts, images = np.unique(inputs.feature_rows, return_index=True, return_inverse=True)
     return firsts.argsort().argsort()[images]
-
-
-def _subset(inputs: Inputs, kept: np.ndarray) -> Inputs:
-    return dataclasses.replace(inputs, tokens=inputs.tokens[kept], feature_rows=inputs.feature_rows[kept])

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.joined import Gather
+from mutan_jax.data.learnt import Learnt, distinct, fingerprints, joined, validation_split
 from mutan_jax.data.sampler import batch_rows
 from mutan_jax.data.store import FeatureStore
 from mutan_jax.data.text import Vocabulary
@@ -30,17 +31,26 @@ class RetrievalTask:
     accumulates_itself = validates = True
 
     def __init__(
-        self, config: ConfigDict, dataset: Dataset, vocabulary: Vocabulary | None = None, earlier: Earlier | None = None
+        self,
+        config: ConfigDict,
+        dataset: Dataset,
+        vocabulary: Vocabulary | None = None,
+        earlier: Earlier | None = None,
+        inherited: Learnt | None = None,
     ) -> None:
         if config.batch_size < 2:
             raise UserError("Negatives come from the batch, so batch_size must be at least 2.")
         self._config, self._earlier = config, earlier
-        train, val = dataset.split("train"), dataset.split("val")
+        train = dataset.split("train")
         store = FeatureStore(dataset.features_folder, feature_kind(config))
         self.examples = len(train)
         vocabulary = vocabulary or Vocabulary(starting_words(config, train["caption"].to_pylist(), earlier))
         self.blueprint = Retriever(config, vocabulary, store.shape, store.origin)
-        self._train, self._val = (self.blueprint.inputs(captions, store) for captions in (train, val))
+        self._train = self.blueprint.inputs(train, store)
+        self.photos = {dataset.digests["train"]: fingerprints(dataset, store, dataset.images("train"))}
+        self.learnt = joined(inherited or {}, {key: distinct(photos) for key, photos in self.photos.items()})
+        self._val_split = validation_split(dataset, store, self.learnt, (), "Prepare a val split of other photos.")
+        self._val = self.blueprint.inputs(self._val_split.examples, store)
         self.store, self.images = self._train.store, np.unique(self._train.feature_rows)
         counts = self.examples, len(self.images), len(vocabulary.words) - 1
         if counts[1] < 2:
@@ -63,5 +73,11 @@ class RetrievalTask:
         return self.blueprint.loss(variables, batch, keys)
 
     def validate(self, variables: Variables) -> dict[str, float]:
-        recall = recall_among([Member(self.blueprint, variables, self._val)], slice(self._config.val_images or None))
-        return {"recall_sum": recall_sum(recall)} | {f"{way}_r1": recall[way]["r1"] for way in DIRECTIONS}
+        member, images = Member(self.blueprint, variables, self._val), slice(self._config.val_images or None)
+        recall = self._val_split.report(lambda captions: recall_among([member.on(captions)], images))
+        line = {"recall_sum": recall_sum(recall)} | {f"{way}_r1": recall[way]["r1"] for way in DIRECTIONS}
+        if unseen := recall.get("unseen"):
+            line |= {"unseen_count": unseen["count"]} | (
+                {"unseen_recall_sum": recall_sum(unseen)} if unseen["count"] else {}
+            )
+        return line

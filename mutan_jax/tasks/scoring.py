@@ -1,22 +1,29 @@
 """Scoring answers against a split's annotations, from memory or from a results file."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
 from mutan_jax.data.formats import daquar, vqa
+from mutan_jax.data.learnt import ScoredSplit
 from mutan_jax.errors import UserError, first_few
 from mutan_jax.files import PathLike, read_json
 from mutan_jax.metrics import accuracy
 
 
-def score_split(predictions: Sequence[str], questions: pa.Table, metric: str, rules: str) -> dict[str, Any]:
+def score_split(predictions: Sequence[str], split: ScoredSplit, rules: str) -> dict[str, Any]:
     """Scores one prediction for every question, whether or not the model could have given its answer."""
-    answers, *types = (questions[name].to_pylist() for name in ("answers", "answer_type", "question_type"))
-    return accuracy(predictions, answers, metric, rules, *types)
+
+    def of_some(chosen: np.ndarray) -> dict[str, Any]:
+        questions = split.examples.filter(chosen)
+        answers, *types = (questions[name].to_pylist() for name in ("answers", "answer_type", "question_type"))
+        return accuracy(list(itertools.compress(predictions, chosen)), answers, split.dataset.metric, rules, *types)
+
+    return split.report(of_some)
 
 
 def score(results: PathLike, annotations: PathLike, rules: str = "2021") -> dict[str, Any]:

@@ -10,9 +10,11 @@ from jaxtyping import Array, Key
 from ml_collections import ConfigDict
 
 from mutan_jax.config import trained_splits
+from mutan_jax.data.classes import AnswerClasses, all_answers
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.data.extra import without_held_out_photos
+from mutan_jax.data.extra import held_out_photos
 from mutan_jax.data.joined import Gather
+from mutan_jax.data.learnt import Learnt, distinct, fingerprints, joined, on_images, validation_split
 from mutan_jax.data.sampler import batch_rows, step_generator
 from mutan_jax.data.store import FeatureStore
 from mutan_jax.data.targets import make_targets
@@ -27,6 +29,8 @@ from mutan_jax.training.step import Variables
 
 logger = logging.getLogger(__name__)
 
+_LOGGED = ("accuracy", "count")
+
 
 class VqaTask:
     """Without a `vocabulary`, fits one to what it trains on, and to that alone. `extras` add no answer class."""
@@ -40,12 +44,20 @@ class VqaTask:
         vocabulary: Vocabulary | None = None,
         earlier: Earlier | None = None,
         extras: Sequence[Dataset] = (),
+        inherited: Learnt | None = None,
+        literal: bool = False,
     ) -> None:
-        self._config, self._metric, self._earlier, splits = config, dataset.metric, earlier, trained_splits(config)
+        """`inherited` is what the weights have learnt before. A `literal` run goes by answers' and photos' spelling."""
+        self._config, self._earlier, splits = config, earlier, trained_splits(config)
         self.validates = "val" not in splits
-        offered = [pa.concat_tables(map(dataset.split, splits)), *(self._of_extra(each, dataset) for each in extras)]
         stores = [FeatureStore(each.features_folder, feature_kind(config)) for each in (dataset, *extras)]
+        offered = [pa.concat_tables(map(dataset.split, splits))]
+        offered += [self._of_extra(extra, dataset, literal) for extra in extras]
 
+        if not literal:
+            known = vocabulary or (earlier and earlier.blueprint.vocabulary) or Vocabulary([])
+            spelling = AnswerClasses(dataset.metric, [*known.answers, *all_answers(offered[0])])
+            offered = list(map(spelling.respelt, offered))
         if vocabulary:
             classes = vocabulary.answers
         else:
@@ -57,9 +69,17 @@ class VqaTask:
         self.blueprint = Answerer(config, vocabulary, stores[0].shape, stores[0].origin)
         self._train = Inputs.joined([self.blueprint.inputs(*each) for each in zip(tables, stores, strict=True)])
         self.store, self.images = self._train.store, np.unique(self._train.feature_rows)
+        self.photos = {
+            dataset.digests[split]: fingerprints(dataset, stores[0], dataset.images(split)) for split in splits
+        }
+        for extra, store, table in zip(extras, stores[1:], tables[1:], strict=True):
+            self.photos[extra.digests["train"]] = fingerprints(extra, store, table["image"].unique().to_pylist())
+        self.learnt = joined(inherited or {}, {key: distinct(photos) for key, photos in self.photos.items()})
         if self.validates:
-            self._val_questions = dataset.split("val")
-            self._val = self.blueprint.inputs(self._val_questions, stores[0])
+            kept = [extra.digests["train"] for extra in extras if config.extra.held_out_photos == "keep"]
+            advice = "Prepare a val split of other photos, or add --config.splits=train+val."
+            self._val_split = validation_split(dataset, stores[0], self.learnt, kept, advice)
+            self._val = self.blueprint.inputs(self._val_split.examples, stores[0])
         given = (answers for part in train.select(["answers"]).to_batches(10_000) for answers in part[0].to_pylist())
         self._targets = make_targets(config.answers.targets, train["answer"].to_pylist(), given, classes)
         logger.info(
@@ -87,12 +107,20 @@ class VqaTask:
 
     def validate(self, variables: Variables) -> dict[str, float]:
         predictions = self.blueprint.predict(variables, self._val)
-        report = score_split(predictions, self._val_questions, self._metric, self._config.answers.rules)
-        return {"accuracy": report["accuracy"]}
+        report = score_split(predictions, self._val_split, self._config.answers.rules)
+        unseen = {f"unseen_{name}": value for name, value in report.get("unseen", {}).items() if name in _LOGGED}
+        return {"accuracy": report["accuracy"]} | unseen
 
-    def _of_extra(self, extra: Dataset, main: Dataset) -> pa.Table:
+    def _of_extra(self, extra: Dataset, main: Dataset, literal: bool) -> pa.Table:
         if extra.digests.get("train") == main.digests["train"]:
             raise UserError(f"{extra.folder} holds the same training questions as {main.folder}.")
-        if self._config.extra.held_out_photos == "keep":
-            return extra.split("train")
-        return without_held_out_photos(extra.split("train"), extra, main, trained_splits(self._config))
+        questions, config = extra.split("train"), self._config
+        if config.extra.held_out_photos == "keep":
+            return questions
+        photos = held_out_photos(extra, main, trained_splits(config), feature_kind(config), by_content=not literal)
+        kept = questions.filter(~on_images(questions, photos))
+        dropped = f"{len(questions) - len(kept):,}"
+        logger.info(
+            "Dropped %s questions of %s, on %s photos that are held out", dropped, extra.folder, f"{len(photos):,}"
+        )
+        return kept

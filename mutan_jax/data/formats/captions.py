@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mutan_jax.data.formats.source import Source, own_splits
+from mutan_jax.data.formats.source import UNSPLIT, Source
 from mutan_jax.data.text import require_short, tokenize
 from mutan_jax.errors import UserError
 from mutan_jax.files import photos_among
@@ -23,7 +23,7 @@ def assemble(captions: Iterable[Caption], lists: Mapping[str, Sequence[str]], fo
 
     Args:
         captions: those of all splits.
-        lists: each split's images. Without any, the images are split by a hash of their names.
+        lists: each split's images, if the source gives any.
         folder: the photos are in it, or up to two levels below, or else not at hand.
     """
     by_image: dict[str, list[Caption]] = collections.defaultdict(list)
@@ -40,22 +40,19 @@ def assemble(captions: Iterable[Caption], lists: Mapping[str, Sequence[str]], fo
     missing = {name for name in by_image if name not in present and Path(name).parent in at_hand}
     usable = [name for name in by_image if name not in missing]
 
-    split_of: dict[str, str] = {}
-    repeated = []
-    lists = lists or own_splits(usable)
-    for split in ("test", "val", "train"):  # An image stays where it is tested, so that it is never trained on too.
-        repeated += [name for name in lists.get(split, ()) if split_of.setdefault(name, split) != split]
-    splits = {split: [c for name in usable if split_of.get(name) == split for c in by_image[name]] for split in lists}
+    listed = {split: set(names) for split, names in lists.items()} or {UNSPLIT: set(usable)}
+    in_a_split = set().union(*listed.values())
+    splits = {split: [c for name in usable if name in listed[split] for c in by_image[name]] for split in listed}
     if empty := [split for split in splits if not splits[split]]:
-        raise UserError(f"No image of the {empty[0]} split in {folder} has a caption, a photo and no other split.")
+        raise UserError(f"No image of the {empty[0] or 'train'} split in {folder} has a caption and a photo.")
     left_out = {
         "images with captions but no photo": missing,
-        "photos without captions": (present | split_of.keys()) - by_image.keys(),
-        "images in no split": set(usable) - split_of.keys(),
-        "images in two splits, from the earlier of train, val and test": set(repeated),
+        "photos without captions": (present | in_a_split) - by_image.keys(),
+        "images in no split": set(usable) - in_a_split,
         "captions without words": {f"{caption.image}#{caption.caption_id}" for caption in wordless},
     }
-    return Source(splits, photos, {reason: sorted(names) for reason, names in left_out.items() if names})
+    named = {reason: sorted(names) for reason, names in left_out.items() if names}
+    return Source(splits, photos, named, disjoint=True)
 
 
 def _photo_folder(root: Path, images: Sequence[str]) -> Path:

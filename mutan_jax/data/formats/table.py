@@ -17,7 +17,7 @@ from mutan_jax.data.formats.cells import text_of, texts_of
 from mutan_jax.data.formats.columns import Choices, ColumnFinder, Columns
 from mutan_jax.data.formats.questions import Question
 from mutan_jax.data.formats.rows import SUFFIXES, Row, read_rows
-from mutan_jax.data.formats.source import Source, own_splits
+from mutan_jax.data.formats.source import UNSPLIT, Source
 from mutan_jax.data.formats.table_photos import TablePhotos
 from mutan_jax.data.names import Name, as_number
 from mutan_jax.data.text import commonest, tokenize
@@ -92,10 +92,8 @@ def collect(
         missing |= {record.image for record in records if record.image not in paths}
         if not splits[split]:
             raise UserError(f"No row of the {split} split of {first_few(names)} has its photo.")
-    if "" in splits:
-        splits = _split_by_image(splits[""])
     left_out = {"images with text but no photo": sorted(missing)} if missing else {}
-    source = Source(splits, folder, left_out)
+    source = Source(splits, folder, left_out, groups=_namesakes(splits.get(UNSPLIT, [])))
     return source._replace(metric=options.metric or _metric(splits)) if source.task == "vqa" else source
 
 
@@ -185,13 +183,11 @@ def _splits_in(name: str) -> set[str]:
     return {SPLIT_NAMES[word] for word in _SPLIT_IN_NAME.findall(name.lower())}
 
 
-def _split_by_image(records: list[Any]) -> dict[str, list[Any]]:
+def _namesakes(records: list[Any]) -> dict[str, str]:
     """Names that might be one photo's stay together, in case the photos are not at hand to tell."""
     images = {record.image: Name.of(record.image) for record in records}
     bare = {name.key for name in images.values() if not name.folders}
-    group = {text: "/".join([*(() if name.key in bare else name.folders), name.key]) for text, name in images.items()}
-    splits = {split: set(groups) for split, groups in own_splits(list(set(group.values()))).items()}
-    return {split: [record for record in records if group[record.image] in splits[split]] for split in splits}
+    return {text: "/".join([*(() if name.key in bare else name.folders), name.key]) for text, name in images.items()}
 
 
 def _metric(splits: Mapping[str, list[Question]]) -> str:

@@ -1,0 +1,80 @@
+"""The files of photos: finding them, and telling by their content which are the same."""
+
+import collections
+import hashlib
+from collections.abc import Buffer, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt64
+
+from mutan_jax.data.names import match_names
+from mutan_jax.errors import UserError, first_few
+from mutan_jax.files import PHOTO_SUFFIXES, Zipped, photos_under, read_bytes, zipped_files
+
+UNKNOWN = 0  # In place of a digest.
+
+
+def locate_photos(folder: Path, names: Sequence[str]) -> dict[str, Path | Zipped]:
+    """Returns the photos that exist: under their very names, or else under others for them, or else in zips."""
+    found: dict[str, Path | Zipped] = {name: folder / name for name in names if (folder / name).is_file()}
+
+    def add(offered: dict[str, Path | Zipped]) -> None:
+        keys, advice = list(offered), "Give the folder of the right photos with --images."
+        matches = match_names([name for name in names if name not in found], keys, folder, advice)
+        found.update({name: offered[keys[place]] for name, place in matches.items()})
+
+    if len(found) < len(names):
+        add({name: folder / name for name in photos_under(folder)})
+    if len(found) < len(names):
+        members = (member for archive in sorted(folder.glob("[!.]*.zip")) for member in zipped_files(archive))
+        add({member.at: member for member in members if member.suffix.lower() in PHOTO_SUFFIXES})
+    return found
+
+
+def find_photos(folder: Path, names: Sequence[str]) -> list[Path | Zipped]:
+    """Checks for all photos at once, so that a missing one does not stop the work hours in."""
+    found = locate_photos(folder, names)
+    if missing := [folder / name for name in names if name not in found]:
+        raise UserError(
+            f"{len(missing):,} of {len(names):,} photos are missing: {first_few(missing)}. "
+            "If they are elsewhere, give that folder with --images."
+        )
+    return [found[name] for name in names]
+
+
+def digest_of(content: Buffer) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+
+
+def file_digests(files: Sequence[Path | Zipped | None]) -> UInt64[np.ndarray, "files"]:
+    def digest(file: Path | Zipped | None) -> int:
+        return UNKNOWN if file is None else digest_of(read_bytes(file))
+
+    with ThreadPoolExecutor() as pool:
+        return np.fromiter(pool.map(digest, files), np.uint64)
+
+
+def photos_at_hand(folder: Path, names: Sequence[str]) -> dict[str, Path | Zipped]:
+    """Is `locate_photos` for work that goes on without photos. `extract` is where a doubtful name is refused."""
+    try:
+        return locate_photos(folder, names)
+    except UserError:
+        return {}
+
+
+def find_twins(folder: Path, names: Collection[str]) -> dict[str, str]:
+    """Maps each photo that has the very bytes of others to the first of their names."""
+    files = photos_at_hand(folder, sorted(names))
+    sizes = {name: _size(file) for name, file in files.items()}
+    counts = collections.Counter(sizes.values())
+    # Only files of one size need be read. An empty file is a placeholder, and no photo.
+    candidates = sorted(name for name, size in sizes.items() if size and counts[size] > 1)
+    digests = file_digests([files[name] for name in candidates])
+    firsts: dict[int, str] = {}
+    return {name: firsts.setdefault(digest, name) for name, digest in zip(candidates, digests, strict=True)}
+
+
+def _size(file: Path | Zipped) -> int:
+    return file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size

@@ -4,34 +4,35 @@ import functools
 import math
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from benchmarks.measure import apart, median_seconds
 from benchmarks.synthetic import ANSWERS, GRID
+from mutan_jax.nn.precision import matmul
+from mutan_jax.training.config import Config
 
-_YARDSTICK = 512, 2400, 2400  # The GRU's product.
+_YARDSTICK = 512, 2400, 2400  # The GRU's matmul.
 
 
-def training_flops(config: ConfigDict, tokens: np.ndarray) -> float:
-    """A gradient costs two more products, except that the image features need none. First words meet no state."""
+def training_flops(config: Config, tokens: np.ndarray) -> float:
+    """A gradient costs two more matmuls, except that the image features need none. First words meet no state."""
     (per_word, per_state), words = _gru(config), np.count_nonzero(tokens)
     per_image, per_question = _rest(config, folded=False)
     return 3 * (words * per_word + (words - len(tokens)) * per_state) + len(tokens) * (2 * per_image + 3 * per_question)
 
 
-def evaluation_flops(config: ConfigDict, tokens: np.ndarray, images: int) -> float:
-    """Counts each distinct word, each distinct opening that goes on, and each image once."""
+def evaluation_flops(config: Config, tokens: np.ndarray, images: int) -> float:
+    """Counts each distinct word, each distinct prefix that goes on, and each image once."""
     (per_word, per_state), (per_image, per_question) = _gru(config), _rest(config, folded=True)
-    openings = sum(len(np.unique(tokens[tokens[:, t] != 0, :t], axis=0)) for t in range(1, tokens.shape[1]))
-    return len(np.unique(tokens)) * per_word + openings * per_state + images * per_image + len(tokens) * per_question
+    prefixes = sum(len(np.unique(tokens[tokens[:, t] != 0, :t], axis=0)) for t in range(1, tokens.shape[1]))
+    return len(np.unique(tokens)) * per_word + prefixes * per_state + images * per_image + len(tokens) * per_question
 
 
-def _gru(config: ConfigDict) -> tuple[int, int]:
+def _gru(config: Config) -> tuple[int, int]:
     encoder = config.model.encoder
     return 6 * encoder.embedding_size * encoder.size, 6 * encoder.size**2
 
 
-def _rest(config: ConfigDict, folded: bool) -> tuple[int, int]:
+def _rest(config: Config, folded: bool) -> tuple[int, int]:
     """Returns the forward arithmetic of the image's projection, and of all else but the encoder."""
     (*grid, channels), model = GRID, config.model
     head, regions, state = model.fusion, math.prod(grid), model.encoder.size
@@ -52,7 +53,7 @@ def matrix_rates() -> dict[str, float]:
     """Prints both libraries' GFLOP/s, and returns ours by type."""
     ours, peers = apart(_ours), apart(_peers)
     print(
-        "A plain product in float32 / bfloat16, GFLOP/s: JAX {:.0f} / {:.0f}, PyTorch {:.0f} / {:.0f}".format(
+        "A plain matmul in float32 / bfloat16, GFLOP/s: JAX {:.0f} / {:.0f}, PyTorch {:.0f} / {:.0f}".format(
             *ours, *peers
         )
     )
@@ -63,10 +64,8 @@ def _ours() -> list[float]:
     import jax
     import jax.numpy as jnp
 
-    from mutan_jax.precision import product
-
     def rate(dtype: str) -> float:
-        multiply, operands = jax.jit(product), (jnp.ones(_YARDSTICK[:2], dtype), jnp.ones(_YARDSTICK[1:], dtype))
+        multiply, operands = jax.jit(matmul), (jnp.ones(_YARDSTICK[:2], dtype), jnp.ones(_YARDSTICK[1:], dtype))
         return 2e-9 * math.prod(_YARDSTICK) / median_seconds(lambda: multiply(*operands).block_until_ready())
 
     return [rate("float32"), rate("bfloat16")]

@@ -13,12 +13,11 @@ from benchmarks.measure import apart, mutan, seconds_of
 from benchmarks.side_by_side import DTYPES, HEADER, PRESETS, peer_costs, print_row
 from benchmarks.synthetic import questions_in, write_untrained
 from mutan_jax.cli.process import keep_compilations
-from mutan_jax.config import load_config
+from mutan_jax.config import parse_config
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.data.store import FeatureStore
-from mutan_jax.run import evaluate
-from mutan_jax.tasks.blueprint import feature_kind
-from mutan_jax.tasks.vqa import VqaTask
+from mutan_jax.features.store import FeatureStore
+from mutan_jax.tasks import start_training
+from mutan_jax.workflows.load import evaluate
 
 PEER_BATCHES = 12
 
@@ -33,13 +32,13 @@ def main(scratch: Path) -> None:
     matrix_rates()
     print(HEADER)
     for preset in PRESETS:
-        blueprint = VqaTask(config := load_config(preset), dataset).blueprint
-        inputs = blueprint.inputs(dataset.split("test"), FeatureStore(dataset.features_folder, feature_kind(config)))
+        spec = start_training(config := parse_config(preset), [dataset]).spec
+        inputs = spec.inputs(dataset.split("test"), FeatureStore(dataset.features_folder, config.feature_kind))
         size, count = config.batch_size, len(inputs.tokens)
         batches = (
             inputs.take(slice(start, start + size)) for start in np.linspace(0, count - size, PEER_BATCHES, dtype=int)
         )
-        peers = peer_costs(blueprint, batches, scratch, training=False)
+        peers = peer_costs(spec, batches, scratch, training=False)
         flops = evaluation_flops(config, inputs.tokens, len(np.unique(inputs.feature_rows)))
         for dtype in DTYPES:
             run = apart(write_untrained, scratch / f"{preset}-{dtype}", preset, dataset.folder, {"dtype": dtype})

@@ -9,10 +9,12 @@ import numpy as np
 
 from benchmarks.measure import apart, peak_gigabytes, seconds_of
 from benchmarks.synthetic import GRID, questions_in
-from mutan_jax.config import load_config
-from mutan_jax.data import store
+from mutan_jax.config import parse_config
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.tasks.vqa import VqaTask
+from mutan_jax.features import store
+from mutan_jax.features.shards import DTYPE
+from mutan_jax.features.writer import SHARD_ROWS
+from mutan_jax.tasks import start_training
 
 STEPS = 200
 
@@ -27,7 +29,7 @@ def main(scratch: Path) -> None:
 def _rate(data: Path) -> float:
     from mutan_jax.data.pipeline import feed
 
-    task = VqaTask(config := load_config("mutan_att"), Dataset(data))
+    task = start_training(config := parse_config("mutan_att"), [Dataset(data)])
     for _ in range(2):  # The first pass fills the cache.
         seconds = seconds_of(lambda: collections.deque(feed(task.batch, 0, STEPS), maxlen=1))
     return STEPS * config.batch_size / seconds
@@ -36,12 +38,12 @@ def _rate(data: Path) -> float:
 def _memory(scratch: Path) -> tuple[float, float, float]:
     """The shards are holes, which take no disk but pass through the page cache as any others."""
     (folder := scratch / "large").mkdir()
-    shape = store.SHARD_ROWS, *GRID
-    shard_bytes = np.prod(shape) * store.DTYPE.itemsize
+    shape = SHARD_ROWS, *GRID
+    shard_bytes = np.prod(shape) * DTYPE.itemsize
     shards = int(1.2 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / shard_bytes) + 1
     for index in range(shards):
-        np.lib.format.open_memmap(folder / f"grid-{index:05d}.npy", "w+", store.DTYPE, shape)
-    images = [str(row) for row in range(shards * store.SHARD_ROWS)]
+        np.lib.format.open_memmap(folder / f"grid-{index:05d}.npy", "w+", DTYPE, shape)
+    images = [str(row) for row in range(shards * SHARD_ROWS)]
     manifest = {
         "format": store.FORMAT,
         "origin": {},

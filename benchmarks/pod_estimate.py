@@ -9,18 +9,18 @@ import math
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
 from benchmarks.costs import collective_bytes, size_of, traced_step
 from benchmarks.synthetic import LENGTH_COUNTS
-from mutan_jax.config import load_config
-from mutan_jax.devices import mesh_of
+from mutan_jax.config import parse_config
+from mutan_jax.parallel.devices import mesh_of
+from mutan_jax.training.config import Config
 
 # Of a v5e. A link carries 45 GB/s each way, and a ring over the chips uses both ways.
 FLOPS, MEMORY, RING_RATE, CHIPS_PER_HOST = 197e12, 16e9, 90e9, 8
 
 
-def flops_per_chip(config: ConfigDict, mesh: Mesh) -> float:
+def flops_per_chip(config: Config, mesh: Mesh) -> float:
     """XLA counts a loop's body once, so it is given one-word questions, and a GRU's later words are added."""
     encoder = config.model.encoder
     if encoder.kind != "gru":
@@ -32,7 +32,7 @@ def flops_per_chip(config: ConfigDict, mesh: Mesh) -> float:
 
 
 def row(preset: str, chips: int, input_rate: float) -> str:
-    config = load_config(preset)
+    config = parse_config(preset)
     mesh = mesh_of(jax.devices()[:chips])
     traced = traced_step(config, mesh)
     compiled = traced.lower().compile()

@@ -10,9 +10,9 @@ from benchmarks.synthetic import questions_in, write_captions, write_untrained
 
 
 def ask(scratch: Path) -> None:
-    from mutan_jax.features.weights import load_backbone
+    from mutan_jax.features.backbones import load_backbone
 
-    origin = load_backbone(BACKBONE).origin | {"size": 448, "relu": "before"}
+    origin = load_backbone(BACKBONE)[1] | {"size": 448, "relu": "before"}
     run = apart(write_untrained, scratch / "asked", "mutan_att", questions_in(scratch), {}, origin)
     (photo,) = write_photos(scratch / "photos", 1)
     first, *later = (mutan("ask", run, photo, f"w1 w2 w{n}?").seconds for n in range(4))

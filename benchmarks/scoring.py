@@ -14,21 +14,22 @@ from flax import traverse_util
 
 from benchmarks.measure import apart, mutan
 from benchmarks.synthetic import write_captions, write_untrained
-from mutan_jax.config import load_config
+from mutan_jax.config import parse_config
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.data.store import FeatureStore
+from mutan_jax.features.store import FeatureStore
 from mutan_jax.models.mcnn import LEVELS
-from mutan_jax.tasks.ranking import Member, score_rows
-from mutan_jax.tasks.retrieval import RetrievalTask
+from mutan_jax.runs.spec import Member
+from mutan_jax.tasks import start_training
+from mutan_jax.tasks.retrieval.ranking import score_rows
 
 IMAGES, CAPTIONS, PEER_BATCHES = 1000, 5000, 20
 
 
 def untrained(level: str, data: Path) -> Member:
     dataset = Dataset(data)
-    retriever = RetrievalTask(load_config(f"mcnn_{level}", {"features.sqrt": False}), dataset).blueprint
-    inputs = retriever.inputs(dataset.split("test"), FeatureStore(dataset.features_folder, "pooled"))
-    return Member(retriever, jax.jit(retriever.init)(jax.random.key(0)), inputs)
+    spec = start_training(parse_config(f"mcnn_{level}", {"features.sqrt": False}), [dataset]).spec
+    inputs = spec.inputs(dataset.split("test"), FeatureStore(dataset.features_folder, "pooled"))
+    return Member(spec, jax.jit(spec.init)(jax.random.key(0)), inputs)
 
 
 def our_seconds(level: str, data: Path) -> tuple[float, float, np.ndarray]:

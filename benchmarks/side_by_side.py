@@ -8,26 +8,26 @@ import numpy as np
 
 from benchmarks.arithmetic import matrix_rates
 from benchmarks.measure import Cost, apart
-from mutan_jax.tasks.blueprint import Blueprint
+from mutan_jax.runs.spec import Spec
 
 PRESETS, DTYPES = ("mutan_noatt", "mutan_att"), ("float32", "bfloat16")
 HEADER = "preset       type      ours, s  peer, s   ratio  of the matrix rate  ours, GB  peer, GB  peer's form"
 
 
 def peer_costs(
-    blueprint: Blueprint, batches: Iterable[Mapping[str, np.ndarray]], scratch: Path, training: bool
+    spec: Spec, batches: Iterable[Mapping[str, np.ndarray]], scratch: Path, training: bool
 ) -> dict[str, tuple[Cost, str]]:
     """Returns the cost of a batch as the authors run it, for `float32`, and in the best form, for `bfloat16`."""
     files = []
     for number, batch in enumerate(batches):
         files.append(scratch / f"batch{number}.npz")
         np.savez(files[-1], **{"labels": np.zeros((1, 1), int), **batch})
-    words, answers = len(blueprint.vocabulary.words) + 1, len(blueprint.vocabulary.answers)
+    words, answers = len(spec.vocabulary.words) + 1, len(spec.vocabulary.answers)
     sizes = {
-        "config": blueprint.config.model.to_dict(),
+        "config": spec.config.model.to_dict(),
         "words": words,
         "answers": answers,
-        "channels": blueprint.shape[-1],
+        "channels": spec.shape[-1],
     }
 
     def cost(form: tuple[str, ...]) -> tuple[Cost, str]:

@@ -1,5 +1,6 @@
 """Data sets of random words and features, with the shapes and the sentence lengths of VQA v2 and of Flickr8k."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.measure import apart
-from mutan_jax.config import load_config
-from mutan_jax.data.dataset import SCHEMAS, Dataset
-from mutan_jax.data.formats.captions import Caption
-from mutan_jax.data.formats.questions import Question
-from mutan_jax.data.store import StoreWriter
-from mutan_jax.run_folder import RunRecord
-from mutan_jax.tasks.retrieval import RetrievalTask
-from mutan_jax.tasks.vqa import VqaTask
+from mutan_jax.config import parse_config
+from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.records import CAPTIONS, QUESTIONS, Caption, Question
+from mutan_jax.features.writer import StoreWriter
+from mutan_jax.runs.record import RunRecord
+from mutan_jax.tasks import start_training
 
 # How many of 48,000 real questions have 0, 1, 2, ... words.
 LENGTH_COUNTS = np.array(
@@ -32,7 +31,7 @@ WORDS, ANSWERS, IMAGES, GRID = 13_000, 2_000, 1_000, (14, 14, 2048)
 
 
 def random_questions(random: np.random.Generator, count: int) -> list[str]:
-    """Of 48,000, the distinct openings are 38% of all. In VQA they are a third, so these share a little less."""
+    """Of 48,000, the distinct prefixes are 38% of all. In VQA they are a third, so these share a little less."""
     lengths = random.choice(len(LENGTH_COUNTS), count, p=LENGTH_COUNTS / LENGTH_COUNTS.sum())
     exponents = np.array([*OPENING_EXPONENTS, *OPENING_EXPONENTS[-1:] * len(LENGTH_COUNTS)])[: len(LENGTH_COUNTS)]
     words = random.zipf(exponents, (count, len(exponents))) % WORDS
@@ -58,7 +57,7 @@ def write_dataset(folder: Path) -> Dataset:
         for index, text in enumerate([*texts, *random_questions(random, count - len(texts))]):
             answer = f"a{index % ANSWERS}"
             rows.append(Question(index, f"{index * images // count}.jpg", text, answer, (answer,) * 10)._asdict())
-        return pa.Table.from_pylist(rows, SCHEMAS["vqa"])
+        return pa.Table.from_pylist(rows, QUESTIONS.schema)
 
     every_word = (" ".join(f"w{n}" for n in range(start, start + 6)) for start in range(0, WORDS, 6))
     tables = {"train": table(50_000, IMAGES, *every_word), "val": table(16, 16), "test": table(20_000, 4_000)}
@@ -78,10 +77,10 @@ def questions_in(scratch: Path) -> Path:
 def write_untrained(
     folder: Path, preset: str, data: Path, changes: dict[str, Any], origin: dict[str, Any] | None = None
 ) -> Path:
-    config = load_config(preset, changes)
-    task = (VqaTask if config.task == "vqa" else RetrievalTask)(config, Dataset(data))
-    task.blueprint.origin = origin or task.blueprint.origin
-    RunRecord(task.blueprint, data, {}).write_with(task.init(jax.random.key(0)), 1, folder)
+    config = parse_config(preset, changes)
+    task = start_training(config, [Dataset(data)])
+    spec = dataclasses.replace(task.spec, origin=origin or task.spec.origin)
+    RunRecord(spec, data, {}).write_with(task.init(jax.random.key(0)), 1, folder)
     return folder
 
 
@@ -99,7 +98,7 @@ def write_captions(folder: Path, test_images: int, channels: int) -> Dataset:
     rows = {
         split: [Caption(n, name, caption())._asdict() for name in names[split] for n in range(5)] for split in names
     }
-    tables = {split: pa.Table.from_pylist(rows[split], SCHEMAS["retrieval"]) for split in rows}
+    tables = {split: pa.Table.from_pylist(rows[split], CAPTIONS.schema) for split in rows}
     dataset = Dataset.write(folder, tables, task="retrieval", metric="recall", photos=str(folder))
     write_features(dataset, (channels,))
     return dataset

@@ -12,9 +12,9 @@ from benchmarks.arithmetic import matrix_rates, training_flops
 from benchmarks.measure import Cost, apart, mutan, peak_gigabytes, seconds_of
 from benchmarks.side_by_side import DTYPES, HEADER, PRESETS, peer_costs, print_row
 from benchmarks.synthetic import questions_in
-from mutan_jax.config import load_config
+from mutan_jax.config import parse_config
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.tasks.vqa import VqaTask
+from mutan_jax.tasks import start_training
 
 WARMUP, STEPS = 2, 12
 
@@ -34,8 +34,8 @@ def _compare(ours: Callable[[str, str, Path], Cost], scratch: Path) -> None:
     matrix_rates()
     print(HEADER)
     for preset in PRESETS:
-        task = VqaTask(config := load_config(preset), Dataset(data))
-        peers = peer_costs(task.blueprint, map(task.batch, range(STEPS)), scratch, training=True)
+        task = start_training(config := parse_config(preset), [Dataset(data)])
+        peers = peer_costs(task.spec, map(task.batch, range(STEPS)), scratch, training=True)
         flops = statistics.fmean(training_flops(config, task.batch(step)["tokens"]) for step in range(WARMUP, STEPS))
         for dtype in DTYPES:
             print_row(preset, dtype, ours(preset, dtype, data), *peers[dtype], flops)
@@ -52,7 +52,7 @@ def _of_the_command(preset: str, dtype: str, data: Path) -> Cost:
         ][1:]
     print(f"{'':23}(the next row waits {np.mean([line['input_wait'] for line in lines]):.1%} of the time for input)")
     rate = statistics.harmonic_mean(line["examples_per_second"] for line in lines)
-    return whole._replace(seconds=load_config(preset).batch_size / rate)
+    return whole._replace(seconds=parse_config(preset).batch_size / rate)
 
 
 def _of_the_step(preset: str, dtype: str, data: Path) -> Cost:
@@ -61,7 +61,7 @@ def _of_the_step(preset: str, dtype: str, data: Path) -> Cost:
 
     from mutan_jax import create_state, train_step
 
-    task, key = VqaTask(load_config(preset, {"dtype": dtype}), Dataset(data)), jax.random.key(0)
+    task, key = start_training(parse_config(preset, {"dtype": dtype}), [Dataset(data)]), jax.random.key(0)
     states, seconds = [create_state(task.init(key), optax.adam(1e-4), key)], []
     step = jax.jit(train_step, static_argnums=2, donate_argnums=0)
     for number in range(STEPS):

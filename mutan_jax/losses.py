@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from mutan_jax.precision import at_least_float32
+from mutan_jax.nn.precision import at_least_float32
 
 Scores = Float[Array, "batch batch"]
 Negatives = Bool[Array, "batch batch"]

@@ -18,7 +18,7 @@ _AS_ONE_HOST = """
 import contextlib, os, sys
 sys.stdout = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)  # Gloo prints from native code.
-from mutan_jax import hosts
+from mutan_jax.parallel import hosts
 coordinator, count, host = sys.argv[2::2] or [None] * 3
 with hosts.joined(coordinator, int(count), int(host)) if coordinator else contextlib.nullcontext():
     exec({program!r})

@@ -1,7 +1,8 @@
 import pytest
 
 from mutan_jax import UserError, load_config
-from mutan_jax.config import presets
+from mutan_jax.config import parse_config, presets
+from mutan_jax.fusion import FUSIONS, Mutan
 
 
 @pytest.mark.parametrize("name", sorted(presets()))
@@ -64,3 +65,51 @@ def test_a_file_may_build_on_a_preset_and_its_typos_are_caught(tmp_path):
     file.write_text(program.format("sede"))
     with pytest.raises(UserError, match=r'(?s)mine\.py.*Did you mean "seed"'):
         load_config(file)
+
+
+def test_epochs_take_effect_where_the_preset_sets_steps():
+    assigned = load_config("tiny_vqa")
+    assigned.epochs = 3
+    for config in (parse_config("tiny_vqa", {"epochs": 3}), parse_config(assigned)):
+        assert config.total_steps(examples=64) == 3 * 64 / 32
+    assert parse_config("tiny_vqa", {"epochs": 3, "steps": 7}).total_steps(64) == 7
+
+
+@pytest.mark.parametrize(
+    ("preset", "key", "value", "reason"),
+    [
+        ("mutan_noatt", "model.attention.rank", 3, "model.glimpses is 0"),
+        ("mcnn_st", "model.encoder.size", 3, "model.matcher.kind"),
+        ("mcnn_st", "model.fusion.rank", 3, "model.matcher.kind"),
+        ("flickr8k", "loss.margin", 0.1, "softmax"),
+        ("flickr8k", "loss.similar", 3, "loss.negatives is 0"),
+        ("mutan_att", "profile.start", 3, "profile.steps is 0"),
+    ],
+)
+def test_a_key_that_would_have_no_effect_is_refused_however_it_is_set(preset, key, value, reason):
+    assigned = load_config(preset)
+    assigned.update_from_flattened_dict({key: value})
+    for arguments in [(preset, {key: value}), (assigned,)]:
+        with pytest.raises(UserError, match=f"{key} would have no effect, as .*{reason}"):
+            load_config(*arguments)
+
+
+def test_a_section_may_be_switched_off_or_switched_on_with_its_keys():
+    assigned = load_config("mlb_att")
+    assigned.model.glimpses = 0
+    assert load_config(assigned).to_dict() == load_config("mlb_att", {"model.glimpses": 0}).to_dict()
+    assert load_config("mutan_noatt", {"model.attention.rank": 3, "model.glimpses": 1}).model.attention.rank == 3
+
+
+def test_a_field_is_checked_by_its_own_type_and_not_by_its_name(monkeypatch):
+    class Mine(Mutan):
+        name_share: float = 0.5
+        steps: int = 1
+        words: str = "a"
+        scale: float = 1
+
+    monkeypatch.setitem(FUSIONS, "mine", Mine)
+    fusion = {"kind": "mine", "name_share": 2.0, "steps": -1, "words": "b", "scale": 0.5, "n_bias_init": -1}
+    assert load_config("mutan_att", {"model.fusion": fusion}).model.fusion.to_dict().items() >= fusion.items()
+    with pytest.raises(UserError, match=r"model\.fusion\.dropout must be at least 0 and below 1"):
+        load_config("mutan_att", {"model.fusion": {"kind": "mine", "dropout": 5}})

@@ -5,17 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flax import traverse_util
 
 import mutan_jax
 from mutan_jax import load_config
 from mutan_jax.cli import main
 from mutan_jax.cli.arguments import parse
-from mutan_jax.config import presets
+from mutan_jax.config import parse_config, presets
 from mutan_jax.fusion.registry import BUILT_IN, FUSIONS
+from mutan_jax.tasks.retrieval.config import MatcherSection
+from mutan_jax.training.config import EncoderSection, FusionSection
 from tests import toy
+from tests.toy import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -113,7 +114,29 @@ def test_every_link_leads_to_a_page_and_a_heading():
             assert anchor in ["", *headings], (page.name, name)
 
 
+def table_rows(page):
+    return [line for line in (ROOT / f"docs/{page}.md").read_text().splitlines() if line.startswith("|")]
+
+
 def test_every_preset_and_key_is_documented():
-    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("training", "fusions"))
-    keys = {path[-1] for name in presets() for path in traverse_util.flatten_dict(load_config(name).to_dict())}
-    assert [name for name in [*presets(), *keys, *BUILT_IN] if not re.search(rf"[`.]{name}`", page)] == []
+    """A key must head a row of a table by its whole name, where `.steps` after `profile.start` is `profile.steps`."""
+    documented = set()
+    for row in table_rows("training"):
+        names = re.findall(r"`([\w.]+)`", row.split("|")[1])
+        documented |= {names[0].rpartition(".")[0] + name if name[0] == "." else name for name in names}
+    modules = ("model.encoder.", "model.attention.", "model.fusion.", "model.matcher.")
+    keys = {key for name in presets() for key in parse_config(name).dotted() if not key.startswith(modules)}
+    assert (keys | presets().keys()) - documented == {"task"}
+
+
+@pytest.mark.parametrize(
+    ("section", "page"), [(EncoderSection, "training"), (MatcherSection, "training"), (FusionSection, "fusions")]
+)
+def test_every_key_of_a_module_is_in_the_row_of_its_kind(section, page):
+    of_all_fusions = {"dropout", "activation", "core_activation", "normalize"} if page == "fusions" else set()
+    rows = table_rows(page)
+    for kind in section.KINDS.keys() - (FUSIONS.keys() - BUILT_IN):
+        place = next(place for place, row in enumerate(rows) if f"`{kind}`" in "".join(row.split("|")[1:3]))
+        row = rows[place] + rows[place - 1] * ("The same, and" in rows[place])
+        keys = section(kind=kind).items().keys() - {"kind"} - of_all_fusions
+        assert {key for key in keys if f"`{key}`" not in row} == set(), kind

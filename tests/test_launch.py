@@ -9,11 +9,11 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.toy import ROOT
+
 STAND_INS = {
     "gcloud": ["gcloud"],
     "mutan": ["mutan"],

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,8 +13,7 @@ import pytest
 
 import mutan_jax
 from mutan_jax.config import presets
-
-ROOT = Path(__file__).parents[1]
+from tests.toy import ROOT
 
 
 def call(*command, cwd=None):

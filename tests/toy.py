@@ -10,7 +10,13 @@ import pytest
 import safetensors.numpy
 from PIL import Image, ImageColor
 
-SHARED = Path(__file__).parents[2] / "shared"
+from mutan_jax.config import parse_config
+from mutan_jax.data.dataset import Dataset
+from mutan_jax.runs.training import Start
+from mutan_jax.tasks import start_training
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
 REFERENCE = Path(__file__).parent / "reference"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data in ../shared")
 
@@ -121,3 +127,9 @@ def write_flickr(folder):
         (folder / f"Flickr_8k.{split}Images.txt").write_text("\n".join(names) + "\n")
     (folder / "Flickr8k.token.txt").write_text("\n".join(lines) + "\n")
     return folder
+
+
+def training(config, data, overrides=None, **start):
+    """Returns what `mutan train` would hand to its loop."""
+    folders = data if isinstance(data, list) else [data]
+    return start_training(parse_config(config, overrides), list(map(Dataset, folders)), Start(**start))

@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from mutan_jax.files import PathLike
-from mutan_jax.metrics.report import question_scores
-from mutan_jax.run.vqa import VqaRun, open_annotated
+from mutan_jax.aliases import Report
+from mutan_jax.runs.run import open_split
+from mutan_jax.storage.paths import PathLike
+from mutan_jax.tasks.vqa.run import VqaRun
+from mutan_jax.tasks.vqa.spec import likeliest_answers
 
 _RESAMPLES = 5000
 
 
-def compare(first: VqaRun, second: VqaRun, data: PathLike | None = None, split: str | None = None) -> dict[str, Any]:
+def compare(first: VqaRun, second: VqaRun, data: PathLike | None = None, split: str | None = None) -> Report:
     """Returns both accuracies, the `difference` of the first less the second, and its 95% `interval`."""
-    scored, members = open_annotated([first, second], data, split)
-    given, rules = scored.examples["answers"].to_pylist(), first.config.answers.rules
-    answers = (answerer.predict(variables, inputs) for answerer, variables, inputs in members)
-    scores = 100 * np.array([question_scores(each, given, scored.dataset.metric, rules) for each in answers])
+    scored, members = open_split([first, second], data, split)
+    scores = np.array([first.spec.score_each(likeliest_answers([member]), scored) for member in members])
 
-    def of_some(chosen: np.ndarray) -> dict[str, Any]:
+    def of_some(chosen: np.ndarray) -> Report:
         a, b = scores[:, chosen]
         images = scored.examples["image"].filter(chosen).to_pylist()
         means = {"first": float(a.mean()), "second": float(b.mean()), "difference": float((a - b).mean())}

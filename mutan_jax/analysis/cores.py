@@ -1,19 +1,17 @@
 """A trained run's core: the spectra of its slices, and a run with that core at a lower rank."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from mutan_jax.analysis.ranks import fusion_of
-from mutan_jax.config import load_config
 from mutan_jax.errors import UserError
-from mutan_jax.files import PathLike, as_path
 from mutan_jax.fusion import Mcb, slice_spectra, truncated_slices
 from mutan_jax.fusion.tensors import core_tensor
-from mutan_jax.outputs import require_new_folder
-from mutan_jax.run.base import Run
+from mutan_jax.runs.run import Run
+from mutan_jax.storage.outputs import require_new_folder
+from mutan_jax.storage.paths import PathLike, as_path
 
 
 def spectra(run: Run, part: str = "fusion") -> Float[np.ndarray, "slices values"]:
@@ -29,12 +27,11 @@ def truncate(run: Run, rank: int, out: PathLike, part: str = "fusion") -> None:
     m, n = truncated_slices(core, rank)
     sizes = {"q_size": len(m) - 1, "v_size": len(n) - 1, "core_size": core.shape[-1], "rank": rank}
     kept = {key: getattr(fusion, key) for key in ("activation", "core_activation", "dropout")}
-    config = load_config(run.config, {"model": {part: {"kind": "mutan"} | sizes | kept}})
+    config = run.config.override({"model": {part: {"kind": "mutan"} | sizes | kept}})
     params = run.variables["params"]
     around = {name: params[part][name] for name in ("q", "v", "output_kernel", "output_bias")}
     factors = {"m": m[:-1], "m_bias": m[-1], "n": n[:-1], "n_bias": n[-1]}
-    blueprint = type(run.blueprint)(config, run.vocabulary, run.blueprint.shape, run.blueprint.origin)
-    record = dataclasses.replace(run.record.derived("analyze truncate"), blueprint=blueprint)
+    record = run.record.derived("analyze truncate", config=config)
     record.write_with({**run.variables, "params": params | {part: around | factors}}, run.step, as_path(out))
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mutan_jax.aliases import Report
 from mutan_jax.fusion import Einsum, cost
 from mutan_jax.fusion.contraction import contraction_order
 
 _USES = {"one pair": ((1,), (1,)), "one question and 196 regions": ((1,), (196,))}
 
 
-def explain(equation: str, sizes: str | Mapping[str, int] = "") -> dict[str, Any]:
+def explain(equation: str, sizes: str | Mapping[str, int] = "") -> Report:
     """Returns the core's `factors` and `parameters`, and for two `uses` its order of contraction and its FLOP."""
 
     class Core(Einsum, kw_only=True):

@@ -5,25 +5,19 @@ import io
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from mutan_jax.files import PathLike, write_atomically
-
-Row = Mapping[str, Any]
+from mutan_jax.aliases import Report
+from mutan_jax.storage.paths import PathLike
+from mutan_jax.storage.writing import write_atomically
 
 COLORS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#db2777", "#0891b2", "#a16207", "#4b5563")
-_CURVES = {
-    "loss": "Training loss",
-    "val_accuracy": "Validation accuracy, %",
-    "val_recall_sum": "Validation recall, summed",
-}
 
 
-def draw_sweep(rows: Sequence[Row], x_label: str, y_label: str, out: PathLike) -> None:
+def draw_sweep(rows: Sequence[Report], x_label: str, y_label: str, out: PathLike) -> None:
     """Draws a line for each series where the rows have an `x`, and else a dot for each row."""
     with _figure(out, 7.5, 4.5 if x_label else 1 + 0.4 * len(rows)) as figure:
         axes = figure.subplots()
@@ -44,7 +38,7 @@ def draw_sweep(rows: Sequence[Row], x_label: str, y_label: str, out: PathLike) -
             axes.legend()
 
 
-def draw_ranks(by_type: Mapping[str, Row], out: PathLike) -> None:
+def draw_ranks(by_type: Mapping[str, Report], out: PathLike) -> None:
     """Is Figure 6: a bar for each rank alone, under a dotted line for all together."""
     rows, columns = -(-len(by_type) // 2), min(2, len(by_type))
     with _figure(out, 4.5 * columns, 2.6 * rows) as figure:
@@ -66,18 +60,20 @@ def draw_spectra(spectra: np.ndarray, out: PathLike) -> None:
         axes.legend()
 
 
-def curves_svg(curves: Mapping[str, Sequence[Row]]) -> bytes:
-    """Draws the lines of each run's `metrics.jsonl`."""
+def curves_svg(curves: Mapping[str, Sequence[Report]], score: str) -> bytes:
+    """Draws the lines of each run's `metrics.jsonl`: the loss, and the first `score` of each validation."""
     # Labels start with a space, as Matplotlib hides one that starts with an underscore.
-    keys = [key for key in _CURVES if any(key in line for lines in curves.values() for line in lines)]
-    with _drawing(content := io.BytesIO(), "svg", 11, 3.6) as figure:
-        for axes, key in zip(figure.subplots(1, max(2, len(keys)), sharex=True), keys, strict=False):
+    names = (name for lines in curves.values() for line in lines for name in line if name.startswith("val_"))
+    keys = {"loss": "Training loss"} | dict.fromkeys(itertools.islice(names, 1), f"{score} on val, %")
+    content = io.BytesIO()
+    with _drawing(content, "svg", 11, 3.6) as figure:
+        for axes, key in zip(figure.subplots(1, 2, sharex=True), keys, strict=False):
             for color, (name, lines) in zip(itertools.cycle(COLORS), curves.items()):
                 if points := [(line["step"], line[key]) for line in lines if key in line]:
                     axes.plot(
                         *zip(*points, strict=True), ".-" if len(points) < 30 else "-", color=color, label=f" {name}"
                     )
-            axes.set(xlabel="Step", title=_CURVES[key])
+            axes.set(xlabel="Step", title=keys[key])
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
         for axes in figure.axes[len(keys) :]:
@@ -88,7 +84,8 @@ def curves_svg(curves: Mapping[str, Sequence[Row]]) -> bytes:
 
 @contextlib.contextmanager
 def _figure(out: PathLike, width: float, height: float) -> Iterator[Figure]:
-    with _drawing(content := io.BytesIO(), "png", width, height) as figure:
+    content = io.BytesIO()
+    with _drawing(content, "png", width, height) as figure:
         yield figure
     write_atomically(Path(out), content.getvalue())
 

@@ -2,27 +2,30 @@
 
 import itertools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from ml_collections import ConfigDict
 
-from mutan_jax.config import make_config
+from mutan_jax.aliases import Report
 from mutan_jax.data import dataset as datasets
-from mutan_jax.data.classes import AnswerClasses, all_answers
-from mutan_jax.data.dataset import TEXT_COLUMN, Dataset
-from mutan_jax.data.store import store_summary
-from mutan_jax.data.text import Vocabulary, common_words, commonest
+from mutan_jax.data.classes import AnswerClasses
+from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import UserError
-from mutan_jax.files import AnyPath, PathLike
+from mutan_jax.features.store import store_summary
 from mutan_jax.fusion.costs import count_values
-from mutan_jax.run_folder import MANIFEST, RunRecord, find_run
-from mutan_jax.saved_weights import saved_steps
+from mutan_jax.runs.folder import find_run
+from mutan_jax.runs.record import MANIFEST
+from mutan_jax.runs.training import Start
+from mutan_jax.runs.weights import saved_steps
+from mutan_jax.storage.paths import AnyPath, PathLike
+from mutan_jax.tasks import TASKS
+from mutan_jax.text.vocabulary import Vocabulary, common_words
+from mutan_jax.training.config import Config
+from mutan_jax.workflows.load import read_record
 
 
-def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> dict[str, Any]:
+def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> Report:
     """Describes a data set, or a run and how its vocabulary meets a data set.
 
     Args:
@@ -30,45 +33,42 @@ def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> di
         data: for a run, another data set than the one of training.
         rows: the number of sample rows from each split.
     """
-    if ((found := find_run(folder)) / MANIFEST).is_file():
+    found = find_run(folder)
+    if (found / MANIFEST).is_file():
         return _of_run(found, data, rows)
     if not Path(folder, datasets.MANIFEST).is_file():
         raise UserError(f"{folder} is neither a data set nor a run: it has no {datasets.MANIFEST} or {MANIFEST}.")
     if data:
         raise UserError(f"--data is for a run, and {folder} is a data set.")
     dataset = Dataset(folder)
-    config, vocabulary = make_config(dataset.task), None
+    task = TASKS[dataset.task]
+    config, vocabulary = task.config(task=dataset.task), None
     if "train" in dataset.counts:
-        train = dataset.split("train")
-        words = common_words(train[TEXT_COLUMN[dataset.task]].to_pylist(), config.text.min_word_count)
-        answers = []
-        if dataset.task == "vqa":
-            train = AnswerClasses(dataset.metric, all_answers(train)).respelt(train)
-            answers = commonest(train["answer"].to_pylist())[: config.answers.classes]
-        vocabulary = Vocabulary(words, answers)
+        words = common_words(dataset.split("train")[dataset.kind.text].to_pylist(), config.text.min_word_count)
+        vocabulary = Vocabulary(words, task.training.select(config, [dataset], Start())[1])
     return {"data": _of_dataset(dataset, config, vocabulary, rows)}
 
 
-def _of_run(folder: AnyPath, data: PathLike | None, rows: int) -> dict[str, Any]:
-    record = RunRecord.read(folder)
-    blueprint = record.blueprint
+def _of_run(folder: AnyPath, data: PathLike | None, rows: int) -> Report:
+    record = read_record(folder)
+    spec = record.spec
     run = {
         "folder": str(folder),
-        "task": blueprint.config.task,
+        "task": spec.config.task,
         "made_by": record.made_by,
-        "steps": saved_steps(folder, blueprint),
-        "parameters": count_values(blueprint.template()["params"]),
-        "words": len(blueprint.vocabulary.words) - 1,
-        "answers": len(blueprint.vocabulary.answers),
-        "features": {"origin": blueprint.origin, "shape": list(blueprint.shape)},
+        "steps": saved_steps(folder, spec),
+        "parameters": count_values(spec.template()["params"]),
+        "words": len(spec.vocabulary.words) - 1,
+        "answers": len(spec.vocabulary.answers),
+        "features": {"origin": spec.origin, "shape": list(spec.shape)},
     }
     if not data and not (record.data and (record.data / datasets.MANIFEST).is_file()):
         return {"run": run}
-    dataset = Dataset(data or str(record.data)).for_task(blueprint.config.task)
-    return {"run": run, "data": _of_dataset(dataset, blueprint.config, blueprint.vocabulary, rows)}
+    dataset = Dataset(data or str(record.data)).holding(spec.config.RECORDS)
+    return {"run": run, "data": _of_dataset(dataset, spec.config, spec.vocabulary, rows)}
 
 
-def _of_dataset(dataset: Dataset, config: ConfigDict, vocabulary: Vocabulary | None, rows: int) -> dict[str, Any]:
+def _of_dataset(dataset: Dataset, config: Config, vocabulary: Vocabulary | None, rows: int) -> Report:
     return {
         "folder": str(dataset.folder),
         "task": dataset.task,
@@ -82,12 +82,10 @@ def _of_dataset(dataset: Dataset, config: ConfigDict, vocabulary: Vocabulary | N
     }
 
 
-def _of_split(
-    dataset: Dataset, split: str, config: ConfigDict, vocabulary: Vocabulary | None, rows: int
-) -> dict[str, Any]:
+def _of_split(dataset: Dataset, split: str, config: Config, vocabulary: Vocabulary | None, rows: int) -> Report:
     """Shares are in percent, and None where nothing is there to count."""
     table = dataset.split(split)
-    sentences = list(map((vocabulary or Vocabulary([])).words_of, table[TEXT_COLUMN[config.task]].to_pylist()))
+    sentences = list(map((vocabulary or Vocabulary([])).words_of, table[dataset.kind.text].to_pylist()))
     lengths, unknown, coverage = np.array([len(words) for words in sentences]), None, None
     if vocabulary:
         unknown = 100 * sum(word not in vocabulary.word_ids for word in itertools.chain(*sentences)) / lengths.sum()

@@ -1,30 +1,29 @@
 """What each term z_r of a trained fusion does on its own (Figures 6 and 7)."""
 
-import collections
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import pyarrow as pa
 from jaxtyping import Float
 
-from mutan_jax.data.text import tokenize
+from mutan_jax.aliases import Report
 from mutan_jax.errors import UserError, unknown
-from mutan_jax.files import PathLike
 from mutan_jax.fusion import Fusion, with_rank_mask
-from mutan_jax.metrics.report import question_scores
-from mutan_jax.run.base import Image, Run
-from mutan_jax.run.vqa import VqaRun, open_annotated
+from mutan_jax.metrics.report import rows_by_type
+from mutan_jax.runs.run import Image, Run, open_split
+from mutan_jax.storage.paths import PathLike
+from mutan_jax.tasks.vqa.run import VqaRun
+from mutan_jax.tasks.vqa.scoring import question_types
+from mutan_jax.tasks.vqa.spec import likeliest_answers
 
 EVERY_TYPE = "all questions"
-_WORDS_OF_A_TYPE = 3
 
 
 def fusion_of(run: Run, part: str) -> Fusion:
     """Returns a run's `fusion` or its `attention`."""
-    if not isinstance(fusion := getattr(run.model, part, None), Fusion):
+    fusion = getattr(run.model, part, None)
+    if not isinstance(fusion, Fusion):
         raise UserError(f"The model of {run.folder} has no {part} that can be analysed.")
     return fusion
 
@@ -35,29 +34,27 @@ def accuracy_by_rank(
     split: str | None = None,
     part: str = "fusion",
     types: Sequence[str] = (),
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, Report]:
     """Returns, for each type of question, its `count`, the accuracy with `all` ranks, and that of each `alone`.
 
     The `types` are by default all questions and the five commonest. Where a data set has none, a question's type is
     its first three words, or "how many".
     """
     masks = _masks(run, part)
-    scored, [(answerer, _, inputs)] = open_annotated([run], data, split)
-    dataset, questions = scored.dataset, scored.examples
-    kinds = np.array(question_types(questions))
-    counts = collections.Counter(kinds.tolist())
-    types = [kind.strip().lower() for kind in types] or [EVERY_TYPE, *(kind for kind, _ in counts.most_common(5))]
-    if absent := [kind for kind in types if kind not in counts and kind != EVERY_TYPE]:
-        raise unknown("type of question", absent[0], counts)
-    given, rules = questions["answers"].to_pylist(), run.config.answers.rules
-    predictions = (answerer.predict(with_rank_mask(run.variables, mask, part), inputs) for mask in masks)
-    scores = np.array([question_scores(answers, given, dataset.metric, rules) for answers in predictions])
+    scored, [member] = open_split([run], data, split)
+    rows = {EVERY_TYPE: list(range(len(scored.examples)))} | rows_by_type(question_types(scored.examples))
+    types = [kind.strip().lower() for kind in types] or list(rows)[:6]
+    for kind in types:
+        if kind not in rows:
+            raise unknown("type of question", kind, rows)
+    masked = (member._replace(variables=with_rank_mask(run.variables, mask, part)) for mask in masks)
+    scores = np.array([run.spec.score_each(likeliest_answers([each]), scored) for each in masked])
 
-    def of_some(chosen: np.ndarray) -> dict[str, Any]:
-        together, *alone = (100 * statistics.fmean(row) for row in scores[:, chosen])
+    def of_some(chosen: np.ndarray) -> Report:
+        together, *alone = scores[:, chosen].mean(axis=1).tolist()
         return {"count": int(chosen.sum()), "all": together, "alone": alone}
 
-    return {kind: scored.report(of_some, None if kind == EVERY_TYPE else kinds == kind) for kind in types}
+    return {kind: scored.report(of_some, rows[kind]) for kind in types}
 
 
 def attention_by_rank(run: VqaRun, image: Image, question: str) -> Float[np.ndarray, "ranks glimpses rows columns"]:
@@ -77,16 +74,9 @@ def attention_by_rank(run: VqaRun, image: Image, question: str) -> Float[np.ndar
 
 def _masks(run: Run, part: str) -> np.ndarray:
     """Returns the mask of all ranks, and then that of each."""
-    if not (ranks := fusion_of(run, part).ranks):
-        raise UserError(f"The {part} of {run.folder} is of the kind {run.config.model[part].kind!r}, with no ranks.")
+    ranks = fusion_of(run, part).ranks
+    if not ranks:
+        raise UserError(
+            f"The {part} of {run.folder} is of the kind {getattr(run.config.model, part).kind!r}, with no ranks."
+        )
     return np.vstack([np.ones(ranks), np.eye(ranks)]).astype(np.float32)
-
-
-def question_types(questions: pa.Table) -> list[str]:
-    typed = zip(questions["question_type"].to_pylist(), questions["question"].to_pylist(), strict=True)
-    return [kind or _opening(text) for kind, text in typed]
-
-
-def _opening(question: str) -> str:
-    words = tokenize(question)
-    return " ".join(words[: 2 if words[:2] == ["how", "many"] else _WORDS_OF_A_TYPE])

@@ -5,46 +5,47 @@ import itertools
 import logging
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from ml_collections import ConfigDict
 
+from mutan_jax.aliases import Report, Settings
 from mutan_jax.analysis.figures import draw_sweep
-from mutan_jax.config import load_config, presets, run_file, trained_splits
+from mutan_jax.config import parse_config, presets, run_file
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.data.notes import overlap_notes
-from mutan_jax.data.store import FeatureStore
 from mutan_jax.errors import UserError, unknown
-from mutan_jax.experiment import train
-from mutan_jax.files import PathLike, read_json, write_atomically, write_json
+from mutan_jax.features.store import FeatureStore
 from mutan_jax.fusion.costs import count_values
 from mutan_jax.grid import Sweep, Variant
-from mutan_jax.metrics.ranking import recall_sum
-from mutan_jax.outputs import require_output
-from mutan_jax.run import evaluate
-from mutan_jax.run_folder import RunRecord
-from mutan_jax.tasks.blueprint import feature_kind
+from mutan_jax.runs.notes import overlap_notes
+from mutan_jax.storage.outputs import require_output
+from mutan_jax.storage.paths import PathLike
+from mutan_jax.storage.reading import read_json
+from mutan_jax.storage.writing import write_atomically, write_json
+from mutan_jax.tasks import TASKS
+from mutan_jax.training.config import Config
+from mutan_jax.workflows.load import evaluate_together, load_all
+from mutan_jax.workflows.train import train
 
 logger = logging.getLogger(__name__)
 
 
 class _Job(NamedTuple):
     folder: Path
-    config: ConfigDict
+    config: Config
 
 
 def sweep(
     config: Sweep | PathLike,
     data: PathLike,
     workdir: PathLike,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Settings | None = None,
     split: str | None = None,
     seeds: int | None = None,
     part: tuple[int, int] = (1, 1),
-) -> list[dict[str, Any]]:
+) -> list[Report]:
     """Trains and scores what `workdir` still lacks. Returns the table's rows, and writes them with a figure.
 
     Args:
@@ -63,10 +64,11 @@ def sweep(
     dataset, folder = Dataset(data), Path(workdir)
     require_output(folder / "results.json")
     variants = _by_name(plan)
-    jobs = {name: _jobs(folder / _slug(name), load_config(v.config, overrides), seeds) for name, v in variants.items()}
-    if split is None and any("val" in trained_splits(first.config) for first, *_ in jobs.values()):
+    jobs = {name: _jobs(folder / _slug(name), parse_config(v.config, overrides), seeds) for name, v in variants.items()}
+    if split is None and any("val" in first.config.trained_splits for first, *_ in jobs.values()):
         raise UserError("The sweep trains on val, so its scores there would mean little. Give a --split.")
-    dataset.split(split := split or "val")  # A wrong name should fail before hours of training.
+    split = split or "val"
+    dataset.split(split)  # A wrong name should fail before hours of training.
     scores = _Scores(dataset, split)
     by_seed = [job for same_seed in zip(*jobs.values(), strict=True) for job in same_seed]
     own = [job for job in by_seed[part[0] - 1 :: part[1]] if not scores.known(job.folder, [job])]
@@ -86,17 +88,18 @@ def sweep(
             place, ready = folder / _slug(name) / team[0].folder.name, all(scores.known(j.folder, [j]) for j in team)
             results.append(scores.known(place, team) or scores.measure(place, team) if ready else None)
         rows.append({"name": name, "series": name, "x": None} | _summary(results))
-    _report(rows, plan.x_label, f"{'Accuracy' if dataset.task == 'vqa' else 'Sum of recalls'} on {split}, %", folder)
+    _report(rows, plan.x_label, f"{TASKS[by_seed[0].config.task].spec.SCORE} on {split}, %", folder)
     return rows
 
 
-def table(rows: Sequence[Mapping[str, Any]]) -> str:
+def table(rows: Sequence[Report]) -> str:
     """Returns Markdown. The spread is the standard deviation over the seeds."""
     lines = ["| Model | Parameters besides the encoder | Score | Seeds |", "|---|---|---|---|"]
     for row in rows:
         done, spread = len(row["scores"]), "" if row["deviation"] is None else f" ± {row['deviation']:.2f}"
         cells = (f"{row['parameters']:,}", f"{row['mean']:.2f}{spread}") if done else ("", "")
-        if (unseen := row.get("unseen")) and unseen["count"]:
+        unseen = row.get("unseen")
+        if unseen and unseen["count"]:
             cells = cells[0], f"{cells[1]} (the {unseen['count']:,} unseen: {unseen['mean']:.2f})"
         name = re.sub(r"([|*_<`\[\\])", r"\\\1", row["name"])
         seeds = done if done == row["seeds"] else f"{done} of {row['seeds']}"
@@ -111,15 +114,19 @@ class _Scores:
     def __init__(self, dataset: Dataset, split: str) -> None:
         self._dataset, self._split, self._features = dataset, split, dict[str, Any]()
 
-    def known(self, place: Path, team: Sequence[_Job]) -> dict[str, Any] | None:
-        result = read_json(file) if (file := self._file(place)).is_file() else {}
+    def known(self, place: Path, team: Sequence[_Job]) -> Report | None:
+        file = self._file(place)
+        result = read_json(file) if file.is_file() else {}
         return result if result.get("digest") == self._digest(team) else None
 
-    def measure(self, place: Path, team: Sequence[_Job]) -> dict[str, Any]:
-        report = evaluate(*(job.folder for job in team), data=self._dataset.folder, split=self._split)
-        weights = (RunRecord.read(job.folder).blueprint.template()["params"] for job in team)
+    def measure(self, place: Path, team: Sequence[_Job]) -> Report:
+        runs = load_all([job.folder for job in team])
+        report = evaluate_together(runs, self._dataset.folder, self._split)
+        weights = (run.variables["params"] for run in runs)
         parameters = count_values([{key: tree[key] for key in tree if key != "encoder"} for tree in weights])
-        result = {"score": _score(report), "report": report}
+        result = {"score": runs[0].spec.main_score(report), "report": report}
+        if report.get("unseen", {}).get("count"):
+            result["unseen_score"] = runs[0].spec.main_score(report["unseen"])
         result |= {"parameters": parameters, "digest": self._digest(team)}
         write_json(self._file(place), result)
         return result
@@ -128,9 +135,10 @@ class _Scores:
         return place.with_name(f"{place.name}.{self._split}.json")
 
     def _digest(self, team: Sequence[_Job]) -> str:
-        if (kind := feature_kind(team[0].config)) not in self._features:
+        kind = team[0].config.feature_kind
+        if kind not in self._features:
             self._features[kind] = FeatureStore(self._dataset.features_folder, kind).facts()
-        facts = [job.config.to_json(sort_keys=True) for job in team], self._dataset.digests, self._features[kind]
+        facts = [sorted(job.config.dotted().items()) for job in team], self._dataset.digests, self._features[kind]
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
@@ -157,12 +165,12 @@ def _slug(name: str) -> str:
     return f"{'_'.join(re.findall(r'[A-Za-z0-9]+', name))[:80]}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
-def _jobs(folder: Path, config: ConfigDict, seeds: int) -> list[_Job]:
+def _jobs(folder: Path, config: Config, seeds: int) -> list[_Job]:
     chosen = range(config.seed, config.seed + seeds)
-    return [_Job(folder / f"seed{seed}", load_config(config, {"seed": seed})) for seed in chosen]
+    return [_Job(folder / f"seed{seed}", config.override({"seed": seed})) for seed in chosen]
 
 
-def _summary(results: Sequence[Mapping[str, Any] | None]) -> dict[str, Any]:
+def _summary(results: Sequence[Report | None]) -> Report:
     done = [result for result in results if result]
     scores = [result["score"] for result in done]
     return {
@@ -171,24 +179,21 @@ def _summary(results: Sequence[Mapping[str, Any] | None]) -> dict[str, Any]:
         "deviation": statistics.stdev(scores) if len(done) > 1 else None,
         "scores": scores,
         "seeds": len(results),
-    } | _overlap([result["report"] for result in done])
+    } | (_overlap(done) if done else {})
 
 
-def _score(report: Mapping[str, Any]) -> float:
-    return report["accuracy"] if "accuracy" in report else recall_sum(dict(report))
-
-
-def _overlap(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _overlap(results: Sequence[Report]) -> Report:
     """Every seed learns from the same photos."""
-    overlap = {key: reports[0][key] for key in ("left_out", "seen") if reports and key in reports[0]}
-    if "seen" in overlap:
-        unseen = [report["unseen"] for report in reports]
-        mean = statistics.fmean(map(_score, unseen)) if unseen[0]["count"] else None
-        overlap["unseen"] = {"images": unseen[0]["images"], "count": unseen[0]["count"], "mean": mean}
+    report = results[0]["report"]
+    overlap = {key: report[key] for key in ("left_out", "seen") if key in report}
+    if "unseen" in report:
+        images, count = report["unseen"]["images"], report["unseen"]["count"]
+        mean = statistics.fmean(result["unseen_score"] for result in results) if count else None
+        overlap["unseen"] = {"images": images, "count": count, "mean": mean}
     return overlap
 
 
-def _report(rows: list[dict[str, Any]], x_label: str, y_label: str, folder: Path) -> None:
+def _report(rows: list[Report], x_label: str, y_label: str, folder: Path) -> None:
     write_json(folder / "results.json", rows)
     write_atomically(folder / "table.md", table(rows).encode())
     if drawn := [row for row in rows if row["scores"] and (row["x"] is not None or not x_label)]:

@@ -32,21 +32,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A caption or a file name need not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    work = functools.partial(_with_plugins, command, **options)
+    work = functools.partial(_run, command, **options)
     try:
         return _status_of(work) if job is None else _status_as_one_host(work, command.__name__, job)
     finally:
         logger.removeHandler(handler)
 
 
-def _with_plugins(command: Callable[..., None], plugin: Sequence[str] = (), **options: Any) -> None:
+def _run(command: Callable, plugin: Sequence[str] = (), as_json: bool = False, **options: Any) -> None:
     for file in plugin:
         from mutan_jax.config import run_file  # It imports JAX.
-        from mutan_jax.outputs import require_not_input
+        from mutan_jax.storage.outputs import require_not_input
 
         require_not_input(options.get("out") or options.get("attention") or ".", [file])
         run_file(file, {})
-    command(**options)
+    if result := command(**options):
+        result.print(as_json)
 
 
 def _status_of(work: Callable[[], None]) -> int:
@@ -64,7 +65,7 @@ def _status_of(work: Callable[[], None]) -> int:
 
 
 def _status_as_one_host(work: Callable[[], None], name: str, job: dict[str, Any]) -> int:
-    from mutan_jax import hosts  # It imports JAX, which `--help` should not wait for.
+    from mutan_jax.parallel import hosts
 
     def joined_work() -> None:
         with hosts.joined(**job):

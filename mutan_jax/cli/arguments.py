@@ -6,16 +6,15 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mutan_jax.cli import commands, laboratory
+from mutan_jax.cli import analyses, commands
 
 _OVERRIDE = "--config."
 _BY_HAND = {"coordinator", "num_processes", "process_id"}
 _RUN: dict[str, Any] = {"metavar": "RUN", "help": "a run folder, an export, or hf://owner/name"}
 _DATA: dict[str, Any] = {"metavar": "DATA", "help": "a prepared data set (default: the one of training)"}
-_JSON: dict[str, Any] = {"dest": "as_json", "action": "store_true", "help": "print JSON"}
 
 
-def parse(argv: Sequence[str]) -> tuple[Callable[..., None], dict[str, Any], dict[str, Any] | None]:
+def parse(argv: Sequence[str]) -> tuple[Callable, dict[str, Any], dict[str, Any] | None]:
     """Returns the command, its options and, for one host of several, those of `hosts.joined`."""
     parser = _parser()
     namespace, rest = parser.parse_known_args(argv)
@@ -23,7 +22,7 @@ def parse(argv: Sequence[str]) -> tuple[Callable[..., None], dict[str, Any], dic
     command = options.pop("command")
     words = iter(rest)
     for word in words:
-        if command not in (commands.train, laboratory.sweep) or not word.startswith(_OVERRIDE):
+        if command not in (commands.train, analyses.sweep) or not word.startswith(_OVERRIDE):
             parser.error(f"unrecognized argument: {word}")
         key, has_value, value = word.removeprefix(_OVERRIDE).partition("=")
         options.setdefault("overrides", {})[key] = value if has_value else next(words, "")
@@ -106,7 +105,6 @@ def _parser() -> argparse.ArgumentParser:
     add("folder", metavar="DATA_OR_RUN", help="a data set or a run")
     add("--data", **_DATA)
     add("--rows", type=int, metavar="N", help="sample rows from each split (default: 3)")
-    add("--json", **_JSON)
 
     add = command(commands.train, "Change a setting with --config.KEY=VALUE, as in --config.model.fusion.rank=5.")
     add("--config", metavar="PRESET_OR_FILE", required=True, help="a preset, a Python file, or a run for its config")
@@ -120,7 +118,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--split", help="default: val")
     add("--step", **step)
     add("--rules", choices=["2021", "2016"], help="the official scorer's year (default: the config's)")
-    add("--json", **_JSON)
 
     add = command(commands.predict)
     add("runs", nargs="+", **_RUN)
@@ -133,14 +130,12 @@ def _parser() -> argparse.ArgumentParser:
     add("results", metavar="RESULTS", help="a results file, as from `mutan predict`")
     add("annotations", metavar="ANNOTATIONS", help="a VQA annotations file, or a .txt file of DAQUAR")
     add("--rules", choices=["2021", "2016"], help="the official scorer's year (default: 2021)")
-    add("--json", **_JSON)
 
     add = command(commands.ask)
     add("run", **_RUN)
     add("image", metavar="IMAGE", help="a photo")
     add("question", metavar="QUESTION")
     add("--attention", metavar="OUT.png", help="also draw where the model looked")
-    add("--json", **_JSON)
 
     add = command(commands.search)
     add("run", **_RUN)
@@ -148,7 +143,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--image", metavar="FILE", help="a photo, to find a data set's captions or a folder's similar photos")
     _add_gallery_options(add)
     add("--top", type=int, help="the number of results (default: 10)")
-    add("--json", **_JSON)
 
     add = command(commands.serve)
     add("runs", nargs="+", **_RUN)
@@ -173,7 +167,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--vocabulary", metavar="DIR", help="the folder of wid_to_word.pickle and aid_to_ans.pickle (default: SOURCE)")
     add("--data", metavar="DATA", help="a data set with the very features that it was trained on")
 
-    add = command(laboratory.sweep, "--config.KEY=VALUE changes a setting in every run.")
+    add = command(analyses.sweep, "--config.KEY=VALUE changes a setting in every run.")
     add("--config", metavar="SWEEP", required=True, help="table1, figure4, figure5, or a Python file")
     add("--data", metavar="DATA", required=True, help="a prepared data set with features")
     add("--workdir", metavar="DIR", required=True, help="the folder for the runs, the table and the figure")
@@ -190,47 +184,43 @@ def _add_analyses(command: Callable[..., Any]) -> None:
     part: dict[str, Any] = {"choices": ["fusion", "attention"], "help": "default: fusion"}
     figure: dict[str, Any] = {"metavar": "OUT.png", "help": "draw the figure"}
 
-    add = command(laboratory.ranks)
+    add = command(analyses.ranks)
     add("run", **_RUN)
     add("--data", **_DATA)
     add("--split", help="default: val")
     add("--part", **part)
     add("--types", nargs="+", metavar="TYPE", help='such as "is there" (default: all, and the five commonest)')
     add("--out", **figure)
-    add("--json", **_JSON)
 
-    add = command(laboratory.attention)
+    add = command(analyses.attention)
     add("run", **_RUN)
     add("image", metavar="IMAGE", help="a photo")
     add("question", metavar="QUESTION")
     add("--out", required=True, **figure)
 
-    add = command(laboratory.compare)
+    add = command(analyses.compare)
     add("first", **_RUN)
     add("second", **_RUN)
     add("--data", **_DATA)
     add("--split", help="default: val")
-    add("--json", **_JSON)
 
-    add = command(laboratory.spectra)
+    add = command(analyses.spectra)
     add("run", **_RUN)
     add("--part", **part)
     add("--out", **figure)
-    add("--json", **_JSON)
 
-    add = command(laboratory.truncate)
+    add = command(analyses.truncate)
     add("run", **_RUN)
     add("--rank", type=int, required=True)
     add("--part", **part)
     add("--out", metavar="RUN", required=True, help="a new folder")
 
-    add = command(laboratory.equation)
+    add = command(analyses.equation)
     add("equation", metavar="EQUATION", help="such as 'q,qro,v,vro->o'")
     add("--sizes", help="such as r=10,o=200")
-    add("--json", **_JSON)
 
 
-def _command(subparsers: Any, function: Callable[..., None], epilog: str | None = None) -> Callable[..., Any]:
+def _command(subparsers: Any, function: Callable, epilog: str | None = None) -> Callable[..., Any]:
     """Adds a command, and returns what adds its arguments."""
     parser = subparsers.add_parser(
         function.__name__.replace("_", "-"),
@@ -241,6 +231,8 @@ def _command(subparsers: Any, function: Callable[..., None], epilog: str | None 
         argument_default=argparse.SUPPRESS,
     )
     parser.set_defaults(command=function)
+    if function.__annotations__["return"]:
+        parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     if function.__name__ not in ("demo", "prepare", "extract", "import_features", "score", "import_run", "equation"):
         parser.add_argument("--plugin", metavar="FILE", action="append", help="run this file, to register a fusion")
     if function in (commands.extract, commands.train, commands.evaluate, commands.predict):
@@ -260,7 +252,8 @@ def _tab(text: str) -> str:
 
 
 def _part(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"(\d+)/(\d+)", text)):
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match:
         raise argparse.ArgumentTypeError(f"expected I/N, such as 1/4, not {text!r}")
     return int(match[1]), int(match[2])
 

@@ -1,20 +1,19 @@
 """Each command calls the library and prints the result. The docstrings are the help texts."""
 
 import dataclasses
-import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import mutan_jax
-from mutan_jax.cli.printing import print_inspection, print_line, print_scores
+from mutan_jax.cli.printing import Result, inspection_lines, scores_result
 
 logger = logging.getLogger(__name__)
 
 
 def demo(task: str = "vqa", workdir: str | None = None) -> None:
     """Train and try a small model, on easy-VQA or on generated scenes, in a few minutes."""
-    from mutan_jax import demo  # It imports TensorFlow.
+    from mutan_jax.cli import demo  # It imports TensorFlow.
 
     show, folder = {"vqa": (demo.vqa, "runs/demo"), "retrieval": (demo.retrieval, "runs/demo_retrieval")}[task]
     for line in show(workdir or folder):
@@ -38,9 +37,10 @@ def import_features(data: str, files: list[str], **options: Any) -> None:
     mutan_jax.import_features(data, *files, **options)
 
 
-def inspect(as_json: bool = False, **options: Any) -> None:
+def inspect(**options: Any) -> Result:
     """Describe a data set or a run: counts, lengths, coverage, features and sample rows."""
-    _print(mutan_jax.inspect(**options), as_json, print_inspection)
+    report = mutan_jax.inspect(**options)
+    return Result(report, inspection_lines(report))
 
 
 def train(**options: Any) -> None:
@@ -48,9 +48,13 @@ def train(**options: Any) -> None:
     mutan_jax.train(**options)
 
 
-def evaluate(runs: list[str], as_json: bool = False, **options: Any) -> None:
+def evaluate(runs: list[Any], step: int | None = None, **options: Any) -> Result:
     """Print a run's accuracy or recall on a split. Several runs are an ensemble."""
-    _print(mutan_jax.evaluate(*runs, **options), as_json)
+    from mutan_jax.workflows.load import evaluate_together, load_all  # It imports JAX.
+
+    loaded = load_all(runs, step)
+    report = evaluate_together(loaded, **options)
+    return scores_result(report, loaded[0].spec.score_lines)
 
 
 def predict(runs: list[str], **options: Any) -> None:
@@ -59,12 +63,15 @@ def predict(runs: list[str], **options: Any) -> None:
     logger.info("Wrote %d answers to %s", len(results), options["out"])
 
 
-def score(as_json: bool = False, **options: Any) -> None:
+def score(**options: Any) -> Result:
     """Print the accuracy of a results file."""
-    _print(mutan_jax.score(**options), as_json)
+    from mutan_jax.tasks.vqa.scoring import accuracy_lines
+
+    report = mutan_jax.score(**options)
+    return scores_result(report, accuracy_lines)
 
 
-def ask(run: str, image: str, question: str, attention: str | None = None, as_json: bool = False) -> None:
+def ask(run: str, image: str, question: str, attention: str | None = None) -> Result:
     """Answer a question about a photo."""
     loaded = mutan_jax.load(run, "vqa")
     if attention:
@@ -75,22 +82,16 @@ def ask(run: str, image: str, question: str, attention: str | None = None, as_js
             raise mutan_jax.UserError(f"The model of {run} has no attention to draw. Leave out --attention.")
         mutan_jax.draw_attention(image, reply.attention, f"{question}  {reply.answer}", attention)
     _warn_of(reply.unknown_words)
-    if as_json:
-        print(json.dumps({key: value for key, value in vars(reply).items() if key not in ("attention", "logits")}))
-    else:
-        for answer, probability in reply.probabilities.items():
-            print_line(f"{probability:6.1%}  {answer}")
+    value = {key: value for key, value in vars(reply).items() if key not in ("attention", "logits")}
+    return Result(value, (f"{probability:6.1%}  {answer}" for answer, probability in reply.probabilities.items()))
 
 
-def search(run: str, as_json: bool = False, **options: Any) -> None:
+def search(run: str, **options: Any) -> Result:
     """Find the photos for a sentence, or the captions for a photo."""
     results = mutan_jax.load(run, "retrieval").search(**options)
     _warn_of(results.unknown_words)
-    if as_json:
-        print(json.dumps(dataclasses.asdict(results)))
-        return
-    for hit in results.hits:
-        print_line(f"{hit.score:8.3f}  {hit.image}  {hit.caption or ''}")
+    lines = (f"{hit.score:8.3f}  {hit.image}  {hit.caption or ''}" for hit in results.hits)
+    return Result(dataclasses.asdict(results), lines)
 
 
 def serve(runs: list[str], **options: Any) -> None:
@@ -116,7 +117,3 @@ def import_run(**options: Any) -> None:
 def _warn_of(unknown_words: list[str]) -> None:
     if unknown_words:
         logger.warning("The model does not know these words: %s", " ".join(unknown_words))
-
-
-def _print(report: dict[str, Any], as_json: bool, as_text: Callable[[Any], None] = print_scores) -> None:
-    print(json.dumps(report)) if as_json else as_text(report)

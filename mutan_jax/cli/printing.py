@@ -1,12 +1,12 @@
 """Results as text for a terminal."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-from mutan_jax.data.notes import overlap_notes
-from mutan_jax.data.origins import describe
-
-Report = Mapping[str, Any]
+from mutan_jax.aliases import Report
+from mutan_jax.features.origins import describe
+from mutan_jax.runs.notes import overlap_notes
 
 _SPLIT_COLUMNS = {
     "count": ("examples", "{:,}"),
@@ -19,90 +19,77 @@ _SPLIT_COLUMNS = {
 }
 
 
+class Result(NamedTuple):
+    """What a command gives: a value for `--json`, and the same in words."""
+
+    value: Any
+    lines: Iterable[str]
+
+    def print(self, as_json: bool) -> None:
+        for line in [json.dumps(self.value)] if as_json else self.lines:
+            print_line(line)
+
+
 def print_line(line: str) -> None:
     """Prints users' text, which must not reach the terminal as control codes."""
     print("".join(letter if letter.isprintable() else " " for letter in line).rstrip())
 
 
-def print_scores(report: Report) -> None:
-    print_with_unseen(report, _print_accuracy if "accuracy" in report else _print_recalls)
-
-
-def print_with_unseen(report: Report, show: Callable[[Report], None]) -> None:
-    show(report)
-    print_notes(report)
+def scores_result(report: Report, lines: Callable[[Report], Iterable[str]]) -> Result:
+    """Gives the `lines` of a report, and then those of its unseen photos."""
+    shown = [*lines(report), *overlap_notes(report)]
     if report.get("unseen", {}).get("count"):
-        print("On the unseen photos alone:")
-        show(report["unseen"])
+        shown += ["On the unseen photos alone:", *lines(report["unseen"])]
+    return Result(report, shown)
 
 
-def print_notes(report: Report) -> None:
-    for note in overlap_notes(report):
-        print(note)
+def inspection_lines(report: Report) -> Iterator[str]:
+    if "run" in report:
+        yield from _run_lines(report["run"])
+    if "data" in report:
+        yield from _data_lines(report["data"])
+        yield from _split_lines(report["data"]["splits"])
 
 
-def _print_recalls(report: Report) -> None:
-    _print_recall(f"All {report['images']:,} images and {report['captions']:,} captions", report)
-    if folds := report.get("mean_over_folds_of_1000"):
-        _print_recall(f"Mean over {folds['folds']} folds of 1,000 images", folds)
+def _run_lines(run: Report) -> Iterator[str]:
+    saved = ", ".join(f"{name} at step {steps[-1]:,}" for name, steps in run["steps"].items())
+    answers = f", {run['answers']:,} answers" if run["answers"] else ""
+    yield f"Run       {run['folder']}: {run['task']}, made by `mutan {run['made_by']}`"
+    yield f"Model     {run['parameters']:,} parameters, {run['words']:,} words{answers}"
+    yield f"Weights   {saved or 'none yet'}"
+    yield f"Takes     {describe(run['features']['origin'])}; {_shape(run['features']['shape'])}"
 
 
-def _print_recall(title: str, report: Report) -> None:
-    print(f"{title}\n{'':20}    R@1    R@5   R@10  median rank")
-    for direction in ("sentence", "image"):
-        r1, r5, r10, median = report[f"{direction}_retrieval"].values()
-        print(f"  {direction + ' retrieval':18} {r1:6.1f} {r5:6.1f} {r10:6.1f} {median:12g}")
-
-
-def _print_accuracy(report: Report) -> None:
-    print(f"{report['accuracy']:6.2f}%  all {report['count']:,} questions")
-    if single := report.get("one_answer"):
-        print(f"{single['accuracy']:6.2f}%  the {single['count']:,} with one answer")
-    for answer_type, accuracy in report.get("per_answer_type", {}).items():
-        print_line(f"{accuracy:6.2f}%  {answer_type}")
-
-
-def print_inspection(report: Report) -> None:
-    if run := report.get("run"):
-        saved = ", ".join(f"{name} at step {steps[-1]:,}" for name, steps in run["steps"].items()) or "none yet"
-        print_line(f"Run       {run['folder']}: {run['task']}, made by `mutan {run['made_by']}`")
-        print(
-            f"Model     {run['parameters']:,} parameters, {run['words']:,} words"
-            + f", {run['answers']:,} answers" * bool(run["answers"])
-        )
-        print(f"Weights   {saved}")
-        print_line(f"Takes     {describe(run['features']['origin'])}; {_shape(run['features']['shape'])}")
-    if not (data := report.get("data")):
-        return
-    print_line(f"Data set  {data['folder']}: {data['task']}, from {data['format']}, scored by {data['metric']}")
-    print_line(f"Photos    {data['photos']}")
+def _data_lines(data: Report) -> Iterator[str]:
+    yield f"Data set  {data['folder']}: {data['task']}, from {data['format']}, scored by {data['metric']}"
+    yield f"Photos    {data['photos']}"
     if features := data["features"]:
         shapes = ", ".join(f"{kind} {_shape(shape)}" for kind, shape in features["shapes"].items())
         state = "" if features["complete"] else ", incomplete"
-        print_line(f"Features  {describe(features['origin'])}; {shapes}; {features['images']:,} images{state}")
+        yield f"Features  {describe(features['origin'])}; {shapes}; {features['images']:,} images{state}"
     else:
-        print("Features  none yet: see `mutan extract` and `mutan import-features`")
+        yield "Features  none yet: see `mutan extract` and `mutan import-features`"
     for pair, count in data["shared_images"].items():
-        print(f"Shared    {count:,} images are in both {pair}")
+        yield f"Shared    {count:,} images are in both {pair}"
     for reason, count in data["left_out"].items():
-        print(f"Left out  {count:,} {reason}")
-    _print_splits(data["splits"])
+        yield f"Left out  {count:,} {reason}"
 
 
-def _print_splits(splits: Report) -> None:
+def _split_lines(splits: Report) -> Iterator[str]:
     shown = {key: each for key, each in _SPLIT_COLUMNS.items() if any(row[key] is not None for row in splits.values())}
-    print(f"\n{'':8}", *(f"{title:>10}" for title, _ in shown.values()), sep="  ")
+    yield ""
+    yield "  ".join([" " * 8, *(f"{title:>10}" for title, _ in shown.values())])
     for split, row in splits.items():
         cells = (
             ("-" if row[key] is None else form.format(row[key])).rjust(max(10, len(title)))
             for key, (title, form) in shown.items()
         )
-        print(f"{split:8}", *cells, sep="  ")
-    print()
+        yield "  ".join([f"{split:8}", *cells])
+    yield ""
     for split, row in splits.items():
         for sample in row["samples"]:
             text = sample.get("caption") or sample["question"] + f"  -> {sample['answer']}" * bool(sample["answer"])
-            print_line(f"{split:8}  {sample['image']}  {text}")
+            yield f"{split:8}  {sample['image']}  {text}"
 
 
 def _shape(shape: list[int]) -> str:

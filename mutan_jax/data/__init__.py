@@ -1,1 +1,1 @@
-"""From annotation files to batches. Only `builders`, `prepare` and `pipeline` need TensorFlow."""
+"""From annotation files to batches. It knows kinds of record, and no task."""

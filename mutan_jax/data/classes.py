@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mutan_jax.data.text import commonest
 from mutan_jax.metrics.report import answer_key
+from mutan_jax.text.vocabulary import commonest
 
 
 class AnswerClasses:

@@ -7,27 +7,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from mutan_jax.aliases import Manifest
+from mutan_jax.data.records import KINDS, RecordKind
 from mutan_jax.errors import UserError, unknown
-from mutan_jax.files import PathLike, reading_manifest, write_json, writing
+from mutan_jax.storage.paths import PathLike
+from mutan_jax.storage.reading import reading_manifest
+from mutan_jax.storage.writing import write_json, writing
 
 FORMAT = 3
 MANIFEST = "dataset.json"
 SPLITS = ("train", "val", "test", "test-dev")
-SCHEMAS = {
-    "vqa": pa.schema(
-        {
-            "question_id": pa.int64(),
-            "image": pa.string(),
-            "question": pa.string(),
-            "answer": pa.string(),
-            "answers": pa.list_(pa.string()),
-            "question_type": pa.string(),
-            "answer_type": pa.string(),
-        }
-    ),
-    "retrieval": pa.schema({"caption_id": pa.int64(), "image": pa.string(), "caption": pa.string()}),
-}
-TEXT_COLUMN = {"vqa": "question", "retrieval": "caption"}
 
 
 class Dataset:
@@ -40,8 +29,9 @@ class Dataset:
         with reading_manifest(self.folder / MANIFEST, FORMAT, "Prepare the data set again.") as manifest:
             self._describe(manifest)
 
-    def _describe(self, manifest: dict[str, Any]) -> None:
+    def _describe(self, manifest: Manifest) -> None:
         self.task: str = manifest["task"]
+        self.kind = {kind.task: kind for kind in KINDS.values()}[self.task]
         self.name: str = manifest.get("name", "")
         self.coco_ids: dict[str, int] | None = manifest.get("coco_ids", {})  # None where they exist but are unknown.
         self.metric: str = manifest["metric"]
@@ -66,11 +56,10 @@ class Dataset:
         write_json(folder / MANIFEST, {"format": FORMAT, "splits": splits, **about})
         return cls(folder)
 
-    def for_task(self, task: str) -> Dataset:
-        if task != self.task:
+    def holding(self, kind: RecordKind) -> Dataset:
+        if kind is not self.kind:
             raise UserError(
-                f"{self.folder} holds {TEXT_COLUMN[self.task]}s, but the model is for {task} "
-                f"and needs {TEXT_COLUMN[task]}s."
+                f"{self.folder} holds {self.kind.text}s, but the model is for {kind.task} and needs {kind.text}s."
             )
         return self
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mutan_jax.errors import UserError
-from mutan_jax.files import PHOTO_SUFFIXES
 
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
 _COCO_STEM = re.compile(r"coco_[a-z]+\d{4}_(\d{12})")
 _NUMBER = re.compile(r"0*(\d+)(?:\.0)?", re.ASCII)  # Tables tend to export an id as 42.0.
 
@@ -75,6 +75,7 @@ def match_names(wanted: Iterable[str], offered: Sequence[str], where: object, ad
             both = f"{first} twice" if first == second else f"both {first} and {second}, and either may be {text}"
             raise UserError(f"{where} holds {both}. {advice}")
         found[text] = place = ranked[0][1]
-        if not name.shares_a_folder_with(Name.of(earlier := first_to_take.setdefault(place, text))):
+        earlier = first_to_take.setdefault(place, text)
+        if not name.shares_a_folder_with(Name.of(earlier)):
             raise UserError(f"{where} holds {offered[place]}, which may be either {earlier} or {text}. {advice}")
     return found

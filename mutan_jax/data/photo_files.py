@@ -2,35 +2,44 @@
 
 import collections
 import hashlib
-from collections.abc import Buffer, Collection, Sequence
+from collections.abc import Buffer, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import UInt64
 
-from mutan_jax.data.names import match_names
+from mutan_jax.data.names import PHOTO_SUFFIXES, match_names
 from mutan_jax.errors import UserError, first_few
-from mutan_jax.files import PHOTO_SUFFIXES, Zipped, photos_under, read_bytes, zipped_files
+from mutan_jax.storage.paths import Zipped
+from mutan_jax.storage.reading import read_bytes, zipped_files
 
 UNKNOWN = 0  # In place of a digest.
 
 
-def locate_photos(folder: Path, names: Sequence[str]) -> dict[str, Path | Zipped]:
-    """Returns the photos that exist: under their very names, or else under others for them, or else in zips."""
-    found: dict[str, Path | Zipped] = {name: folder / name for name in names if (folder / name).is_file()}
-
-    def add(offered: dict[str, Path | Zipped]) -> None:
-        keys, advice = list(offered), "Give the folder of the right photos with --images."
-        matches = match_names([name for name in names if name not in found], keys, folder, advice)
-        found.update({name: offered[keys[place]] for name, place in matches.items()})
-
-    if len(found) < len(names):
-        add({name: folder / name for name in photos_under(folder)})
+def locate_photos(folder: Path, names: Collection[str]) -> dict[str, Path | Zipped]:
+    """Returns the photos that exist: as files, or else in the folder's zips."""
+    found: dict[str, Path | Zipped] = {**locate_files(folder, names)}
     if len(found) < len(names):
         members = (member for archive in sorted(folder.glob("[!.]*.zip")) for member in zipped_files(archive))
-        add({member.at: member for member in members if member.suffix.lower() in PHOTO_SUFFIXES})
+        photos = {member.at: member for member in members if member.suffix.lower() in PHOTO_SUFFIXES}
+        found |= _matched([name for name in names if name not in found], photos, folder)
     return found
+
+
+def locate_files(folder: Path, names: Collection[str]) -> dict[str, Path]:
+    """Returns the photos that exist under their very names, or else under others for them."""
+    found = {name: folder / name for name in names if (folder / name).is_file()}
+    if len(found) < len(names):
+        photos = {name: folder / name for name in photos_under(folder)}
+        found |= _matched([name for name in names if name not in found], photos, folder)
+    return found
+
+
+def _matched[File](names: list[str], offered: dict[str, File], folder: Path) -> dict[str, File]:
+    keys = list(offered)
+    places = match_names(names, keys, folder, "Give the folder of the right photos with --images.")
+    return {name: offered[keys[place]] for name, place in places.items()}
 
 
 def find_photos(folder: Path, names: Sequence[str]) -> list[Path | Zipped]:
@@ -78,3 +87,14 @@ def find_twins(folder: Path, names: Collection[str]) -> dict[str, str]:
 
 def _size(file: Path | Zipped) -> int:
     return file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
+
+
+def photos_among(paths: Iterable[Path]) -> list[Path]:
+    """Hidden files are no photos, whatever their suffix: macOS puts a `._NAME` beside each file that it copies."""
+    return sorted(path for path in paths if path.suffix.lower() in PHOTO_SUFFIXES and not path.name.startswith("."))
+
+
+def photos_under(folder: Path, depth: int = 3) -> list[str]:
+    """Names the photos in a folder, and up to `depth` folders down."""
+    paths = (path for level in range(depth + 1) for path in folder.glob("[!.]*/" * level + "*.*"))
+    return [path.relative_to(folder).as_posix() for path in photos_among(paths)]

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mutan_jax.aliases import Batch
 from mutan_jax.data.tensorflow import tf
-
-Batch = dict[str, np.ndarray]
 
 _AHEAD = 4  # Not tuned at run time: a batch of grids is 80 MB.
 _THREADS = 2

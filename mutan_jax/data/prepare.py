@@ -10,30 +10,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from mutan_jax.data import builders, catalogue
-from mutan_jax.data.dataset import MANIFEST, SCHEMAS, TEXT_COLUMN, Dataset
-from mutan_jax.data.formats import coco, table, vqa
+from mutan_jax.data.builders import FORMATS, TABLES, builder_of
+from mutan_jax.data.dataset import MANIFEST, Dataset
+from mutan_jax.data.sources import catalogue, table
 from mutan_jax.data.splits import arranged
 from mutan_jax.data.tensorflow import tf, tfds
 from mutan_jax.errors import UserError, first_few, unknown
-from mutan_jax.files import PathLike, sole_writer, writing
-from mutan_jax.outputs import require_new_folder
+from mutan_jax.storage.outputs import require_new_folder
+from mutan_jax.storage.paths import PathLike
+from mutan_jax.storage.writing import sole_writer, writing
 
 logger = logging.getLogger(__name__)
 
-_BUILDERS: dict[str, tuple[type[builders.Builder], str | None]] = {
-    "vqa/v1": (builders.Vqa, "v1"),
-    "vqa/v2": (builders.Vqa, "v2"),
-    "daquar": (builders.Daquar, None),
-    "easy_vqa": (builders.EasyVqa, None),
-    "visual_genome": (builders.VisualGenomeQa, None),
-    "flickr": (builders.Flickr, None),
-    "coco/2014": (builders.MscocoCaptions, "2014"),
-    "coco/2017": (builders.MscocoCaptions, "2017"),
-    "karpathy": (builders.Karpathy, None),
-}
 _TABLES = {"table": table.read, "tfds": catalogue.read}
-_FIND_VERSION = {"vqa": vqa.find_version, "coco": coco.find_version}
 _DRAFT = ".partial"
 
 
@@ -45,19 +34,13 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
             (or `coco/2014`, `coco/2017`) or `karpathy` for captions; `table` or `tfds` for either.
         source: the folder as downloaded. For `flickr`, `karpathy` and `table` it may be a file; for `tfds`, a name.
         out: a new or empty folder.
-        options: for `table` and `tfds`, those of `formats.table.Options`, such as `columns={"image": "Foto"}`.
+        options: for `table` and `tfds`, those of `sources.table.Options`, such as `columns={"image": "Foto"}`.
     """
     source, out = Path(source), Path(out)
-    if format in _FIND_VERSION:
-        format = f"{format}/{_FIND_VERSION[format](source)}"
-    if format not in _BUILDERS | _TABLES:
-        raise unknown("format", format, [*_FIND_VERSION, *_BUILDERS, *_TABLES])
-    if options and format not in _TABLES:
-        raise UserError(f"The option {next(iter(options))} is for the formats table and tfds, not for {format}.")
+    if format not in _TABLES:
+        format = _checked(format, source, options)
     if format != "tfds" and not source.exists():
         raise UserError(f"{source} does not exist.")
-    if format in _BUILDERS and not source.is_dir() and not (source.is_file() and _BUILDERS[format][0].TAKES_A_FILE):
-        raise UserError(f"{source} is not a folder. Give the folder that holds the data set's files.")
     draft = out / _DRAFT
     is_ours = (out / MANIFEST).exists() or draft.exists()
     if not is_ours:
@@ -72,7 +55,8 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
             if earlier:
                 _require_same(earlier, fresh, source)
             for photo in draft.glob("photos/*"):
-                if (kept := out / "photos" / photo.name).exists() and kept.read_bytes() != photo.read_bytes():
+                kept = out / "photos" / photo.name
+                if kept.exists() and kept.read_bytes() != photo.read_bytes():
                     raise UserError(f"{kept} is not the photo of that name in {source}. Give a new folder.")
             # File by file, so that repeating the call mends a damaged one, and a whole one is never absent.
             for file in [path for path in draft.glob("*/**/*") if path.is_file()]:
@@ -82,14 +66,29 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
             (draft / MANIFEST).replace(out / MANIFEST)  # Last, as it is what makes the folder a data set.
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-    _summarise(dataset := Dataset(out))
+    dataset = Dataset(out)
+    _summarise(dataset)
     return dataset
+
+
+def _checked(format: str, source: Path, options: dict[str, Any]) -> str:
+    """Returns the name of a published format, with its version if it has any."""
+    versions = [f"{name}/{version}" for name, each in FORMATS.items() for version in each.versions]
+    if format not in [*FORMATS, *versions]:
+        raise unknown("format", format, [*FORMATS, *versions, *_TABLES])
+    if options:
+        raise UserError(f"The option {next(iter(options))} is for the formats table and tfds, not for {format}.")
+    name, _, version = format.partition("/")
+    if source.is_file() and not FORMATS[name].takes_a_file:
+        raise UserError(f"{source} is not a folder. Give the folder that holds the data set's files.")
+    find_version = FORMATS[name].find_version
+    return f"{name}/{version or find_version(source)}" if find_version else name
 
 
 def _require_same(earlier: Dataset, fresh: Dataset, source: Path) -> None:
     """The scores of the runs on a data set depend on its text and its metric."""
     if earlier.digests != fresh.digests:
-        texts = f"{TEXT_COLUMN[fresh.task]}s"
+        texts = f"{fresh.kind.text}s"
         raise UserError(
             f"{earlier.folder} already holds other {texts} than {source}, or other splits. Give a new folder."
         )
@@ -103,14 +102,14 @@ def _require_same(earlier: Dataset, fresh: Dataset, source: Path) -> None:
 def _build(format: str, source: Path, folder: Path, options: table.Options, by_content: bool) -> Dataset:
     if format in _TABLES:
         given = _TABLES[format](source, folder / "photos", options)
-        kind = builders.QuestionTable if given.task == "vqa" else builders.CaptionTable
-        builder = kind(data_dir=folder / "tfds")
+        builder = builder_of(TABLES[given.kind])(data_dir=folder / "tfds")
     else:
-        builder = _BUILDERS[format][0](data_dir=folder / "tfds", config=_BUILDERS[format][1])
+        name, _, version = format.partition("/")
+        builder = builder_of(FORMATS[name])(data_dir=folder / "tfds", config=version or None)
         given = builder.read(source)
     found = arranged(given, by_content)
     try:
-        tables = {split: _to_table(records, SCHEMAS[builder.TASK]) for split, records in found.splits.items()}
+        tables = {split: _to_table(records, found.kind.schema) for split, records in found.splits.items()}
     except (UnicodeError, OverflowError) as error:
         raise UserError(f"{source} holds broken text, or an id of over 18 digits: {error}") from error
     builder.source = found
@@ -118,9 +117,9 @@ def _build(format: str, source: Path, folder: Path, options: table.Options, by_c
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     photos = found.photos.resolve()
     about = {
-        "task": builder.TASK,
+        "task": found.kind.task,
         "name": format,
-        "metric": found.metric or builder.METRIC,
+        "metric": found.metric or builder.FORMAT.metric,
         "photos": str(photos.relative_to(folder) if photos.is_relative_to(folder) else photos),
         "left_out": dict(found.left_out),
         "coco_ids": found.coco_ids,
@@ -140,7 +139,7 @@ def _summarise(dataset: Dataset) -> None:
             "The %s splits share photos (%s), which flatters scores: %s", pair, f"{len(names):,}", first_few(names)
         )
     counts = ", ".join(f"{count:,} {split}" for split, count in dataset.counts.items())
-    logger.info("Prepared %s: %s %ss", dataset.folder, counts, TEXT_COLUMN[dataset.task])
+    logger.info("Prepared %s: %s %ss", dataset.folder, counts, dataset.kind.text)
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ from typing import Any
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from mutan_jax.data.formats.source import UNSPLIT, Source, Splits
 from mutan_jax.data.photo_files import find_twins
+from mutan_jax.data.sources.source import UNSPLIT, Source, Splits
 from mutan_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -35,8 +35,8 @@ def arranged(source: Source, by_content: bool = True) -> Source:
     elif source.disjoint:
         source = _without_overlaps(source, groups)
     splits = _with_validation(source.splits, groups) if source.validated else source.splits
-    if source.task == "vqa":
-        splits = {name: sorted(questions) for name, questions in splits.items()}
+    if source.kind.sorted_by_id:
+        splits = {name: sorted(records) for name, records in splits.items()}
     return source._replace(splits=splits)
 
 

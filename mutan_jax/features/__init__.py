@@ -1,1 +1,1 @@
-"""From photos to features: ResNet in Flax, its published weights, and extraction into a store."""
+"""Image features: extracting or importing them, and storing them."""

@@ -1,10 +1,9 @@
 """Running a backbone over photos: all of a data set's, or the one that a question is about."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +11,18 @@ import numpy as np
 from jaxtyping import Array, PyTree, UInt8
 from tqdm import tqdm
 
-from mutan_jax import devices, hosts
-from mutan_jax.backend import for_cpu
+from mutan_jax.aliases import Origin
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.data.origins import describe, same_origin
 from mutan_jax.data.photo_files import file_digests, find_photos, photos_at_hand
-from mutan_jax.data.store import StoreWriter
 from mutan_jax.errors import UserError, unknown
+from mutan_jax.features.backbones import load_backbone
+from mutan_jax.features.origins import describe, same_origin
 from mutan_jax.features.photos import Photo, load_photo
-from mutan_jax.features.resnet import STRIDE
-from mutan_jax.features.weights import Backbone, load_backbone
-from mutan_jax.files import PathLike
+from mutan_jax.features.writer import StoreWriter
+from mutan_jax.models.resnet import STRIDE
+from mutan_jax.nn.backend import for_cpu
+from mutan_jax.parallel import devices, hosts
+from mutan_jax.storage.paths import PathLike
 
 logger = logging.getLogger(__name__)
 
@@ -32,29 +32,32 @@ MAX_SIZE = 2048
 class Extractor:
     """A backbone with its preprocessing. `kinds` are those of `grid` and `pooled` to compute."""
 
-    def __init__(self, backbone: Backbone, size: int, relu: str, kinds: Sequence[str], stages: int = 1) -> None:
+    def __init__(
+        self, name: str, size: int, relu: str, kinds: Sequence[str], stages: int = 1, revision: str | None = None
+    ) -> None:
+        backbone, origin = load_backbone(name, revision)
         if relu not in ("before", "after"):
             raise unknown("place to take the features, relative to the last ReLU:", relu, ["before", "after"])
         if not STRIDE <= size <= MAX_SIZE:
             raise UserError(f"The size must be between {STRIDE} and {MAX_SIZE} pixels, not {size}.")
-        if not 1 <= stages <= len(backbone.model.depths):
-            raise UserError(f"The number of stages must be between 1 and {len(backbone.model.depths)}, not {stages}.")
-        self._model = backbone.model.clone(stages=stages)
+        if not 1 <= stages <= backbone.stages:
+            raise UserError(f"The number of stages must be between 1 and {backbone.stages}, not {stages}.")
+        self._stages = stages
         self._backbone, self.size, self._relu, self._kinds = backbone, size, relu, kinds
         self._params = jax.device_put(backbone.params, devices.replicated())
         self._compiled = devices.data_parallel(self._features)
-        self.origin = backbone.origin | {"size": size, "relu": relu} | ({"stages": stages} if stages > 1 else {})
+        self.origin = origin | {"size": size, "relu": relu} | ({"stages": stages} if stages > 1 else {})
 
     @classmethod
-    def repeating(cls, origin: Mapping[str, Any], kind: str) -> Extractor:
+    def repeating(cls, origin: Origin, kind: str) -> Extractor:
         """Returns the extractor that made the features which a store or a run describes."""
         if "backbone" not in origin:
             raise UserError(
                 f"These features did not come from `mutan extract` ({describe(origin)}), so a photo cannot be used. "
                 "In Python, give an array of its features."
             )
-        backbone = load_backbone(origin["backbone"], origin.get("revision"))
-        extractor = cls(backbone, origin["size"], origin["relu"], [kind], origin.get("stages", 1))
+        stages, revision = origin.get("stages", 1), origin.get("revision")
+        extractor = cls(origin["backbone"], origin["size"], origin["relu"], [kind], stages, revision)
         if not same_origin(extractor.origin, origin):
             raise UserError(f"The backbone has changed: it was {describe(origin)} and is {describe(extractor.origin)}.")
         return extractor
@@ -78,11 +81,7 @@ class Extractor:
             yield from devices.map_batches(self._compiled, self._params, batches, size)
 
     def _features(self, params: PyTree, pixels: UInt8[Array, "batch size size 3"]) -> dict[str, Array]:
-        normalised = (pixels / 255 - jnp.array(self._backbone.mean)) / jnp.array(self._backbone.std)
-        grid = jnp.asarray(self._model.apply({"params": params}, normalised))
-        if self._relu == "after":
-            grid = jax.nn.relu(grid)
-        features = {"grid": grid, "pooled": grid.mean(axis=(1, 2))}
+        features = self._backbone.features(params, pixels / 255, self._relu, self._stages)
         return {kind: features[kind].astype(jnp.float16) for kind in self._kinds}
 
 
@@ -110,14 +109,13 @@ def extract(
     """
     with hosts.together():
         dataset, kinds = Dataset(data), ["pooled"] if pooled else ["grid", "pooled"]
-        extractor = Extractor(load_backbone(backbone), size, relu, kinds, stages)
+        extractor = Extractor(backbone, size, relu, kinds, stages)
     names, folder = dataset.images(), Path(images or dataset.photos)
 
     def photo_digests(held: Sequence[str]) -> np.ndarray:
-        """The photos that were extracted need no longer be at hand, unless a folder is given for them."""
-        if images:
-            return file_digests(find_photos(folder, held))
-        return file_digests(list(map(photos_at_hand(folder, held).get, held)))
+        """The photos that were extracted need no longer be at hand, but a folder without any is a mistake."""
+        found = photos_at_hand(folder, held)
+        return file_digests(find_photos(folder, held) if images and not found else list(map(found.get, held)))
 
     with hosts.sole_job(dataset.features_folder):
         shapes = extractor.shapes()

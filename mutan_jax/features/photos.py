@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from mutan_jax.errors import UserError
-from mutan_jax.files import PathLike, Zipped
+from mutan_jax.storage.paths import PathLike, Zipped
 
 Photo = PathLike | Zipped | Image.Image
 

@@ -1,6 +1,7 @@
 """What all fusions share: the factor matrices around a core (Eq. 4)."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -8,12 +9,14 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from mutan_jax.dropout import Dropout, Keys, dropout_is_on, dropped
 from mutan_jax.errors import UserError
 from mutan_jax.fusion.scaling import power_normalized
-from mutan_jax.microbatches import map_in_cache
-from mutan_jax.precision import product
+from mutan_jax.nn.dropout import Dropout, Keys, apply_dropout, dropout_is_on
+from mutan_jax.nn.fields import Rate
+from mutan_jax.nn.microbatches import map_in_cache
+from mutan_jax.nn.precision import matmul
 
+Activation = Literal["none", "tanh", "relu"]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"none": lambda x: x, "tanh": jnp.tanh, "relu": jax.nn.relu}
 
 
@@ -48,14 +51,15 @@ class Projection(nn.Module):
         maps = [_Linear(x.shape[-1] // self.parts, size, name=f"part{n}")() for n, size in enumerate(sizes)]
 
         def linear(x: Array, keys: Keys) -> Array:
-            parts = jnp.split(dropped(x.astype(self.dtype), keys, self.dropout).reshape(-1, x.shape[-1]), self.parts, 1)
+            parts = jnp.split(
+                apply_dropout(x.astype(self.dtype), keys, self.dropout).reshape(-1, x.shape[-1]), self.parts, 1
+            )
             outputs = [
-                product(part, kernel.astype(self.dtype)) + bias
-                for part, (kernel, bias) in zip(parts, maps, strict=True)
+                matmul(part, kernel.astype(self.dtype)) + bias for part, (kernel, bias) in zip(parts, maps, strict=True)
             ]
             return jnp.concatenate(outputs, axis=-1).reshape(*x.shape[:-1], self.size)
 
-        # A grid is widened and thinned a few images at a time, and never held whole in either form.
+        # A few images at a time are upcast and get their dropout, so no whole copy of the grid is made.
         arguments = x, dropout.site_keys(x, keys)
         projected = map_in_cache(linear, *arguments) if x.ndim > 2 else linear(*arguments)
         return ACTIVATIONS[self.activation](projected).astype(self.dtype)
@@ -90,9 +94,9 @@ class Fusion(nn.Module, kw_only=True):
 
     outputs: int | None = None
     v_parts: int = 1
-    activation: str = "tanh"
-    core_activation: str = "none"
-    dropout: float = 0.5
+    activation: Activation = "tanh"
+    core_activation: Activation = "none"
+    dropout: Rate = 0.5
     dtype: DTypeLike = jnp.float32
 
     def input_sizes(self) -> tuple[int, int]:

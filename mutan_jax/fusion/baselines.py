@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from mutan_jax.dropout import Keys
-from mutan_jax.fusion.base import AffineCore
+from mutan_jax.fusion.base import Activation, AffineCore
+from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.fields import Size
 
 
 class Concat(AffineCore, kw_only=True):
@@ -27,8 +28,8 @@ class Concat(AffineCore, kw_only=True):
 class LinearSum(AffineCore, kw_only=True):
     """The sum of the two projections."""
 
-    size: int = 1200
-    activation: str = "relu"
+    size: Size = 1200
+    activation: Activation = "relu"
 
     def input_sizes(self) -> tuple[int, int]:
         return self.size, self.size
@@ -40,7 +41,7 @@ class LinearSum(AffineCore, kw_only=True):
 class QuestionOnly(AffineCore, kw_only=True):
     """Ignores the image, to measure what the questions give away."""
 
-    size: int = 1200
+    size: Size = 1200
 
     def input_sizes(self) -> tuple[int, int]:
         return self.size, 0
@@ -52,7 +53,7 @@ class QuestionOnly(AffineCore, kw_only=True):
 class ImageOnly(AffineCore, kw_only=True):
     """Ignores the question."""
 
-    size: int = 1200
+    size: Size = 1200
 
     def input_sizes(self) -> tuple[int, int]:
         return 0, self.size

@@ -5,17 +5,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from mutan_jax.errors import UserError
-from mutan_jax.fusion.base import NormalizedCore, linear_init
+from mutan_jax.fusion.base import Activation, NormalizedCore, linear_init
 from mutan_jax.fusion.contraction import contract
 from mutan_jax.fusion.cores import with_one
+from mutan_jax.nn.fields import Size
 
 
 class _Chunked(NormalizedCore, kw_only=True):
     """The first chunks are one entry longer where `chunks` does not divide `size`. Equal ones share one einsum."""
 
-    size: int = 1600
-    chunks: int = 20
-    activation: str = "none"
+    size: Size = 1600
+    chunks: Size = 20
+    activation: Activation = "none"
 
     def input_sizes(self) -> tuple[int, int]:
         return self.size, self.size
@@ -40,7 +41,7 @@ class _Chunked(NormalizedCore, kw_only=True):
 class Block(_Chunked, kw_only=True):
     """BLOCK: each chunk's core has slices of rank `rank`, as MUTAN's has."""
 
-    rank: int = 15
+    rank: Size = 15
 
     @property
     def ranks(self) -> int:

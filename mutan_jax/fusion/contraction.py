@@ -20,7 +20,7 @@ def contract(equation: str, q: Array, v: Array, *factors: Array) -> Float[Array,
     (inputs, output), arrays = named.split("->"), [q.reshape(q_shape), v.reshape(v_shape), *factors]
     terms = list(zip(inputs.split(","), arrays, strict=True))
     for places, step in _steps(named, [array.shape for array in arrays]):
-        # What varies with the example goes first, so that both sides' products come out in one layout.
+        # What varies with the example goes first, so that both sides' matmuls come out in one layout.
         used = sorted((terms.pop(place) for place in places), key=lambda term: set(term[0]) <= set(equation))
         terms.append(_contracted(used, step.partition("->")[2]))
     result = jnp.einsum(f"{terms[0][0]}->{output}", terms[0][1])
@@ -42,11 +42,11 @@ def _steps(equation: str, shapes: Sequence[Shape]) -> list[tuple[tuple[int, ...]
 
 
 def _contracted(terms: Sequence[tuple[str, Array]], kept: str) -> tuple[str, Array]:
-    """Leaves the `kept` axes in the order in which a product makes them, so that nothing is transposed."""
+    """Leaves the `kept` axes in the order in which a matmul makes them, so that nothing is transposed."""
     axes, arrays = zip(*terms, strict=True)
     shared_first = sorted(dict.fromkeys("".join(axes)), key=lambda axis: not all(axis in each for each in axes))
     output = "".join(axis for axis in shared_first if axis in kept)
-    if len(axes) == 2 and sorted(axes[0]) == sorted(axes[1]) == sorted(shared_first):  # This is no matrix product.
+    if len(axes) == 2 and sorted(axes[0]) == sorted(axes[1]) == sorted(shared_first):  # This is no matmul.
         return output, jnp.einsum(f"{axes[0]}->{output}", arrays[0] * jnp.einsum(f"{axes[1]}->{axes[0]}", arrays[1]))
     return output, jnp.einsum(f"{','.join(axes)}->{output}", *arrays)
 

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mutan_jax.backend import as_for_an_accelerator
+from mutan_jax.nn.backend import as_for_an_accelerator
 
 
 class Cost(NamedTuple):

@@ -53,7 +53,8 @@ def read_sizes(sizes: str | Mapping[str, int]) -> dict[str, str]:
     if not isinstance(sizes, str):
         return {axis: str(size) for axis, size in sizes.items()}
     pairs = [item.partition("=") for item in re.findall(r"[^,\s]+", re.sub(r"\s*=\s*", "=", sizes))]
-    if len(found := {axis: size for axis, _, size in pairs}) < len(pairs):
+    found = {axis: size for axis, _, size in pairs}
+    if len(found) < len(pairs):
         raise UserError(f"The sizes {sizes!r} name an axis twice.")
     return found
 
@@ -69,10 +70,12 @@ def _terms(equation: str) -> tuple[dict[str, str], str]:
         if terms.count(name) != 1:
             raise ValueError(f"the {meaning} must be one term {name!r}, and there are {terms.count(name)}")
     for place, term in enumerate(terms, start=1):
-        if not (match := _TERM.fullmatch(term)):
+        match = _TERM.fullmatch(term)
+        if not match:
             raise ValueError(f"term {place}, {term!r}, must be letters for axes, or NAME=LETTERS")
         if term not in ("q", "v"):
-            if (name := match[1] or term) in factors:
+            name = match[1] or term
+            if name in factors:
                 raise ValueError(f"two factors are called {name!r}. Name them, as in A={match[2]},B={match[2]}")
             factors[name] = match[2]
     if len(factors) > MAX_FACTORS:

@@ -5,9 +5,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from mutan_jax.dropout import Keys
 from mutan_jax.fusion.base import NormalizedCore
-from mutan_jax.precision import at_least_float32
+from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.fields import Size
+from mutan_jax.nn.precision import at_least_float32
 
 
 def count_sketch(
@@ -29,7 +30,7 @@ class Mcb(NormalizedCore, kw_only=True):
     So no parameter precedes the core, and dropout comes only after it.
     """
 
-    size: int = 16_000
+    size: Size = 16_000
 
     def input_sizes(self) -> tuple[int, int]:
         return self.size, self.size

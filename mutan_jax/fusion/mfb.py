@@ -4,16 +4,17 @@ import einops
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from mutan_jax.fusion.base import NormalizedCore
+from mutan_jax.fusion.base import Activation, NormalizedCore
 from mutan_jax.fusion.contraction import contract
+from mutan_jax.nn.fields import Size
 
 
 class Mfb(NormalizedCore, kw_only=True):
     """The product of the projections, summed over each `factor` adjacent entries."""
 
-    size: int = 1200
-    factor: int = 2
-    activation: str = "relu"
+    size: Size = 1200
+    factor: Size = 2
+    activation: Activation = "relu"
 
     def input_sizes(self) -> tuple[int, int]:
         return self.size * self.factor, self.size * self.factor
@@ -26,7 +27,7 @@ class Mfb(NormalizedCore, kw_only=True):
 class Mfh(Mfb, kw_only=True):
     """`stages` of MFB side by side. Before its sum, each stage's product is multiplied by that of the one before."""
 
-    stages: int = 2
+    stages: Size = 2
 
     @property
     def bilinear(self) -> bool:

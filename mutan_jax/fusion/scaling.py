@@ -5,7 +5,7 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from mutan_jax.precision import at_least_float32
+from mutan_jax.nn.precision import at_least_float32
 
 
 def unit_length(x: ArrayLike) -> Array:

@@ -135,7 +135,8 @@ def _without_activations(fusion: Fusion) -> Fusion:
 
 def _mcb_form(constants: Mapping[str, Array], size: int) -> tuple[Array, Array, Array]:
     """Is the paper's form: diagonal signs, and a core with a 1 wherever a pair of entries hashes."""
-    w_q, w_v = (_probes(len(negated := constants[f"{side}_negated"])) * (1 - 2 * negated) for side in "qv")
+    signs = (1 - 2 * constants[f"{side}_negated"] for side in "qv")
+    w_q, w_v = (_probes(len(each)) * each for each in signs)
     _require_room(len(w_q), len(w_v), size)
     core = jax.nn.one_hot((constants["q_hashes"][:, None] + constants["v_hashes"]) % size, size)
     return w_q, w_v, jnp.pad(core, [(0, 1), (0, 1), (0, 0)])

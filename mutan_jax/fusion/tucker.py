@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from mutan_jax.fusion import cores
-from mutan_jax.fusion.base import AffineCore, FoldingCore, linear_init
+from mutan_jax.fusion.base import Activation, AffineCore, FoldingCore, linear_init
+from mutan_jax.nn.fields import Finite, Size
 
 
 class _LearntCore(FoldingCore, kw_only=True):
@@ -30,11 +31,11 @@ class Mutan(_LearntCore, kw_only=True):
             that the image then modulates, which helps when there are few photos.
     """
 
-    q_size: int = 360
-    v_size: int = 360
-    core_size: int = 360
-    rank: int = 10
-    n_bias_init: float = 0.0
+    q_size: Size = 360
+    v_size: Size = 360
+    core_size: Size = 360
+    rank: Size = 10
+    n_bias_init: Finite = 0.0
 
     @property
     def ranks(self) -> int:
@@ -56,9 +57,9 @@ class Mutan(_LearntCore, kw_only=True):
 class DenseTucker(_LearntCore, kw_only=True):
     """MUTAN_noR: a core with no constraint (section 3.2)."""
 
-    q_size: int = 160
-    v_size: int = 160
-    core_size: int = 160
+    q_size: Size = 160
+    v_size: Size = 160
+    core_size: Size = 160
 
     def core(self, q: Array, v: Array, readout: Array | None = None) -> Array:
         core = self.weight("core", (self.q_size, self.v_size, self.core_size), linear_init((0, 1)))
@@ -69,8 +70,8 @@ class DenseTucker(_LearntCore, kw_only=True):
 class Mlb(AffineCore, kw_only=True):
     """MLB (Kim et al., 2017): the identity core, so that t_q = t_v = t_o = `size` (section 3.4.2)."""
 
-    size: int = 1200
-    core_activation: str = "tanh"
+    size: Size = 1200
+    core_activation: Activation = "tanh"
 
     def input_sizes(self) -> tuple[int, int]:
         return self.size, self.size
@@ -82,4 +83,4 @@ class Mlb(AffineCore, kw_only=True):
 class Identity(Mlb, kw_only=True):
     """The identity core with nothing after it, as in Figure 4."""
 
-    core_activation: str = "none"
+    core_activation: Activation = "none"

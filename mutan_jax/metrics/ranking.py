@@ -5,17 +5,18 @@ candidate that ties with the right one goes before it, as does a NaN, so a const
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+
+from mutan_jax.aliases import Report
 
 Block = tuple[Float[np.ndarray, "captions images"], Int[np.ndarray, "captions"]]
 
 DIRECTIONS = ("sentence_retrieval", "image_retrieval")
 
 
-def recall(scores: Float[np.ndarray, "captions images"], owners: Int[np.ndarray, "captions"]) -> dict[str, Any]:
+def recall(scores: Float[np.ndarray, "captions images"], owners: Int[np.ndarray, "captions"]) -> Report:
     """Returns `r1`, `r5` and `r10` in percent, and `median_rank`, for each direction.
 
     In `sentence_retrieval` an image is the query, and its rank is that of its best caption.
@@ -33,7 +34,7 @@ def recall_in_blocks(
     blocks: Callable[[], Iterable[Block]],
     images: int,
     concatenate: Callable[[Sequence[np.ndarray]], np.ndarray] = np.concatenate,
-) -> dict[str, Any]:
+) -> Report:
     """Is `recall` for a matrix that comes some rows at a time. It calls `blocks` twice, for the very same rows.
 
     Where hosts each have some of the rows, `concatenate` joins the arrays of them all.
@@ -58,7 +59,7 @@ def ranks_of_images(scores: Float[np.ndarray, "captions images"], owners: Int[np
     return scores.shape[1] - np.count_nonzero(scores < np.take_along_axis(scores, owners[:, None], axis=1), axis=1)
 
 
-def recall_sum(report: dict[str, Any]) -> float:
+def recall_sum(report: Report) -> float:
     """Returns the one number by which models are compared: R@1, R@5 and R@10 in both directions, added up."""
     return sum(report[direction][name] for direction in DIRECTIONS for name in ("r1", "r5", "r10"))
 

@@ -4,8 +4,8 @@ import collections
 import functools
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
+from mutan_jax.aliases import Report
 from mutan_jax.errors import unknown
 from mutan_jax.metrics.vqa import vqa_score
 
@@ -19,7 +19,7 @@ def accuracy(
     rules: str = "2021",
     answer_types: Sequence[str] = (),
     question_types: Sequence[str] = (),
-) -> dict[str, Any]:
+) -> Report:
     """Returns `accuracy` in percent and `count`, with the accuracy of each type where types are given.
 
     Args:
@@ -30,17 +30,22 @@ def accuracy(
     """
     scores = question_scores(predictions, answers, metric, rules)
     report = _summary(scores)
-    if metric == "set" and (
-        single := [s for s, given in zip(scores, answers, strict=True) if len(_items(given[0])) == 1]
-    ):
-        report["one_answer"] = _summary(single)
+    if metric == "set":
+        single = [score for score, given in zip(scores, answers, strict=True) if len(_items(given[0])) == 1]
+        report |= {"one_answer": _summary(single)} if single else {}
     for name, types in {"per_answer_type": answer_types, "per_question_type": question_types}.items():
         if any(types):
-            groups = collections.defaultdict(list)
-            for kind, score in zip(types, scores, strict=True):
-                groups[kind].append(score)
-            report[name] = {kind: _summary(groups[kind])["accuracy"] for kind in sorted(groups)}
+            groups = sorted(rows_by_type(types).items())
+            report[name] = {kind: _summary([scores[row] for row in rows])["accuracy"] for kind, rows in groups}
     return report
+
+
+def rows_by_type(types: Sequence[str]) -> dict[str, list[int]]:
+    """Returns the rows of each type, the commonest first."""
+    rows = collections.defaultdict(list)
+    for row, kind in enumerate(types):
+        rows[kind].append(row)
+    return dict(sorted(rows.items(), key=lambda item: -len(item[1])))
 
 
 def question_scores(
@@ -67,5 +72,5 @@ def _items(answer: str) -> set[str]:
     return {item.strip() for item in answer.casefold().split(",")} - {""}
 
 
-def _summary(scores: Sequence[float]) -> dict[str, Any]:
+def _summary(scores: Sequence[float]) -> Report:
     return {"accuracy": 100 * statistics.fmean(scores), "count": len(scores)}

@@ -5,10 +5,12 @@ import importlib.resources
 import json
 import re
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 from mutan_jax.errors import unknown
 
-RULES = ("2021", "2016")
+Rules = Literal["2021", "2016"]
+RULES = get_args(Rules)
 
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
 _DIGIT_COMMA_DIGIT = re.compile(r"\d,\d")

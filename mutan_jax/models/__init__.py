@@ -1,7 +1,9 @@
 """Flax modules that take plain arguments. Each is pure: `init` and `apply` are all that a loop of your own needs."""
 
-from mutan_jax.models.encoders import BagEncoder, GruEncoder
+from mutan_jax.models.bag_encoder import BagEncoder
+from mutan_jax.models.encoder import Encoder
 from mutan_jax.models.fusion_matcher import FusionMatcher
+from mutan_jax.models.gru_encoder import GruEncoder
 from mutan_jax.models.matcher import Matcher
 from mutan_jax.models.mcnn import Mcnn
 from mutan_jax.models.normalization import Normalization
@@ -15,6 +17,7 @@ __all__ = [
     "ENCODERS",
     "MATCHERS",
     "BagEncoder",
+    "Encoder",
     "FusionMatcher",
     "GruEncoder",
     "Matcher",

@@ -1,18 +1,22 @@
 """Retrieval by any fusion: its one output is the score of a caption and an image."""
 
+from typing import Literal, get_args
+
 import einops
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from mutan_jax.dropout import Keys
 from mutan_jax.errors import UserError, unknown
 from mutan_jax.fusion import Fusion, contract, with_one
 from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.models.matcher import Matcher
-from mutan_jax.precision import at_least_float32
+from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.fields import NonNegative
+from mutan_jax.nn.precision import at_least_float32
 
-POOLINGS = ("features", "projections", "scores")
+Pooling = Literal["features", "projections", "scores"]
+POOLINGS = get_args(Pooling)
 
 
 class FusionMatcher(Matcher, kw_only=True):
@@ -27,8 +31,8 @@ class FusionMatcher(Matcher, kw_only=True):
 
     encoder: nn.Module
     fusion: Fusion
-    pooling: str = "features"
-    cosine_scale: float = 0.0
+    pooling: Pooling = "features"
+    cosine_scale: NonNegative = 0.0
 
     @property
     def factored(self) -> bool:

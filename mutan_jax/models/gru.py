@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from mutan_jax.devices import varying_like
-from mutan_jax.precision import at_least_float32, product
+from mutan_jax.nn.collectives import varying_like
+from mutan_jax.nn.precision import at_least_float32, matmul
 
 
 class Weights(NamedTuple):
@@ -29,7 +29,7 @@ class Masks(NamedTuple):
 
 
 class Gates(NamedTuple):
-    """All that the products hand to the cell."""
+    """All that the matmuls hand to the cell."""
 
     reset: Float[Array, "b h"]
     update: Float[Array, "b h"]
@@ -48,28 +48,28 @@ class Gates(NamedTuple):
 
 
 def cell(gates: Gates, h: Float[Array, "b h"]) -> Float[Array, "b h"]:
-    """Returns the next state. Unlike in Flax's cell, the state's products have no bias."""
+    """Returns the next state. Unlike in Flax's cell, the state's projections have no bias."""
     reset, update, from_word, from_state = (gate.astype(h.dtype) for gate in gates)
     reset, update = jax.nn.sigmoid(reset), jax.nn.sigmoid(update)
     return (1 - update) * jnp.tanh(from_word + reset * from_state) + update * h
 
 
-def word_products(weights: Weights, tokens: Int[Array, "b"], masks: Sequence[Array]) -> list[Array]:
-    products = zip(masked(jnp.take(weights.embedding, tokens, axis=0), masks), weights.input, weights.bias, strict=True)
-    return [product(x, kernel) + bias for x, kernel, bias in products]
+def input_projections(weights: Weights, tokens: Int[Array, "b"], masks: Sequence[Array]) -> list[Array]:
+    gates = zip(masked(jnp.take(weights.embedding, tokens, axis=0), masks), weights.input, weights.bias, strict=True)
+    return [matmul(x, kernel) + bias for x, kernel, bias in gates]
 
 
-def state_products(weights: Weights, h: Float[Array, "b h"], masks: Sequence[Array]) -> list[Array]:
-    return [product(x, kernel) for x, kernel in zip(masked(h, masks), weights.state, strict=True)]
+def state_projections(weights: Weights, h: Float[Array, "b h"], masks: Sequence[Array]) -> list[Array]:
+    return [matmul(x, kernel) for x, kernel in zip(masked(h, masks), weights.state, strict=True)]
 
 
 def masked(x: Array, masks: Sequence[Array]) -> list[Array]:
-    """Returns each gate's view of `x`, in the type of the products."""
+    """Returns each gate's view of `x`, in the type of the matmuls."""
     return [mask * x.astype(mask.dtype) for mask in masks]
 
 
 def zero_state(masks: Masks) -> Float[Array, "b h"]:
-    """The state is never narrower than float32, whatever the type of the products."""
+    """The state is never narrower than float32, whatever the type of the matmuls."""
     return at_least_float32(jnp.zeros_like(masks.state[0]))
 
 
@@ -82,7 +82,7 @@ def plain_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Floa
     """Returns the state after each row's last word, by a scan over all positions. This is the definition."""
 
     def step(h: Array, token: Array) -> tuple[Array, None]:
-        gates = Gates.of(word_products(weights, token, masks.input), state_products(weights, h, masks.state))
+        gates = Gates.of(input_projections(weights, token, masks.input), state_projections(weights, h, masks.state))
         return jnp.where(token[:, None] != 0, cell(gates, h), h), None
 
     return jax.lax.scan(step, varying_like(zero_state(masks), (weights, tokens, masks)), tokens.T)[0]

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from mutan_jax.dropout import Keys
-from mutan_jax.precision import at_least_float32
+from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.precision import at_least_float32
 
 
 class Matcher(nn.Module, kw_only=True):

@@ -6,6 +6,7 @@ once per item, and only their sum and the layers above it once per pair.
 
 import functools
 import math
+from typing import Literal, get_args
 
 import flax.linen as nn
 import jax
@@ -13,12 +14,14 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, Key
 
-from mutan_jax.dropout import Dropout, Keys
 from mutan_jax.errors import unknown
 from mutan_jax.models.matcher import Matcher
 from mutan_jax.models.mcnn_layers import WINDOW, hidden_layer, pair_scores, pooled_convolution, through
+from mutan_jax.nn.dropout import Dropout, Keys
+from mutan_jax.nn.fields import Rate, Size
 
-LEVELS = ("wd", "phs", "phl", "st")  # The image joins the first, second or third convolution, or the MLP.
+Level = Literal["wd", "phs", "phl", "st"]  # The image joins the first, second or third convolution, or the MLP.
+LEVELS = get_args(Level)
 
 
 class Mcnn(Matcher, kw_only=True):
@@ -32,16 +35,16 @@ class Mcnn(Matcher, kw_only=True):
     """
 
     words: int
-    level: str = "st"
+    level: Level = "st"
     max_words: int = 30
-    embedding_size: int = 50
-    image_size: int = 256
-    conv1_size: int = 200
-    conv2_size: int = 300
-    conv3_size: int = 300
-    hidden_size: int = 400
-    dropout: float = 0.1
-    image_dropout: float = 0.0
+    embedding_size: Size = 50
+    image_size: Size = 256
+    conv1_size: Size = 200
+    conv2_size: Size = 300
+    conv3_size: Size = 300
+    hidden_size: Size = 400
+    dropout: Rate = 0.1
+    image_dropout: Rate = 0.0
 
     def setup(self) -> None:
         if self.level not in LEVELS:

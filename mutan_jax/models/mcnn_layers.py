@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mutan_jax.backend import for_cpu
-from mutan_jax.precision import at_least_float32
+from mutan_jax.nn.backend import for_cpu
+from mutan_jax.nn.precision import at_least_float32
 
 WINDOW = 3
 
@@ -24,21 +24,21 @@ Layer = Callable[[Sentence], Sentence]
 def pooled_convolution(
     x: Sentence, kernel: Float[Array, "window c k"], bias: Float[Array, "k"], positions: int
 ) -> Sentence:
-    """Returns the larger of each two windows' products, up to `positions` times, and -inf where both gates are shut.
+    """Returns the larger of each two convolved windows, up to `positions` times, and -inf where both gates are shut.
 
     A gate is shut where its window is all zeros. The ReLU is monotonic, so it may follow the pooling.
     """
     windows = [slice(start, start + WINDOW) for start in range(min(len(x), 2 * positions))]
-    products = [_product(x[window], kernel) for window in windows]
+    convolved = [_matmul(x[window], kernel) for window in windows]
     filled = [(vector != 0).any(axis=-1, keepdims=True) for vector in x]
     gates = (functools.reduce(jnp.logical_or, filled[window]) for window in windows)
-    gated = [jnp.where(gate, product, -jnp.inf) for gate, product in zip(gates, products, strict=True)]
+    gated = [jnp.where(gate, each, -jnp.inf) for gate, each in zip(gates, convolved, strict=True)]
     return [functools.reduce(_larger, gated[start : start + 2]) + bias for start in range(0, len(gated), 2)]
 
 
 def hidden_layer(x: Sentence, kernel: Float[Array, "positions c h"], bias: Float[Array, "h"]) -> Sentence:
     """Returns the MLP's hidden layer, as one position."""
-    return [_product(x, kernel) + bias]
+    return [_matmul(x, kernel) + bias]
 
 
 def through(layers: Sequence[Layer], x: Sentence) -> Sentence:
@@ -84,13 +84,13 @@ def _chunk_scores(above: Sequence[Layer], width: int, text: Array, image: Array,
     return jnp.einsum("nbh,bh->bn", at_least_float32(hidden).reshape(len(image), len(text), -1), readout)
 
 
-def _chunk_captions(images: int, has_products: bool) -> int:
+def _chunk_captions(images: int, has_matmuls: bool) -> int:
     """A CPU is fastest while a chunk stays in its cache; an accelerator needs work to fill it."""
-    pairs = (512 if has_products else 128) if for_cpu() else 32_768
+    pairs = (512 if has_matmuls else 128) if for_cpu() else 32_768
     return max(1, pairs // images)
 
 
-def _product(x: Sentence, kernel: Float[Array, "positions c k"]) -> Float[Array, "batch k"]:
+def _matmul(x: Sentence, kernel: Float[Array, "positions c k"]) -> Float[Array, "batch k"]:
     return jnp.concatenate(list(x), axis=-1) @ kernel[: len(x)].reshape(-1, kernel.shape[-1])
 
 

@@ -1,13 +1,13 @@
 """The GRU's fast schedule, which does no work on padding.
 
-A question's first word needs no recurrent product, so all first words go at once. The other words are laid end to
+A question's first word needs no recurrent matmul, so all first words go at once. The other words are laid end to
 end and cut into `lanes` equal pieces, which advance together (McNaughton's wrap-around rule). A question that is cut
 starts at the head of one lane and ends at the tail of the lane before; no question is longer than a lane, so the two
 parts never overlap in time. Every step thus has the same width, next to no slot is idle, and the number of steps is
 a run-time value: one compiled program serves every mix of lengths.
 
-Only the product with the state happens step by step. Steps are grouped into blocks: the words' projections before
-a block's steps, and the gradients of the weights after them, are each one large product.
+Only the matmul with the state happens step by step. Steps are grouped into blocks: the words' projections before
+a block's steps, and the gradients of the weights after them, are each one large matmul.
 """
 
 import math
@@ -21,21 +21,22 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from mutan_jax.devices import varying_like
+from mutan_jax.models.blocks import in_blocks, take_rows
 from mutan_jax.models.gru import (
     Gates,
     Masks,
     Weights,
     cell,
+    input_projections,
     masked,
     right_padded,
-    state_products,
-    word_products,
+    state_projections,
     zero_state,
 )
-from mutan_jax.precision import product, times_transposed
+from mutan_jax.nn.collectives import varying_like
+from mutan_jax.nn.precision import matmul, matmul_transposed
 
-_BLOCK_SLOTS = 512  # From about here on, a larger product is no faster.
+_BLOCK_SLOTS = 512  # From about here on, a larger matmul is no faster.
 
 
 @struct.dataclass
@@ -61,7 +62,7 @@ _Saved = tuple[Weights, Masks, Schedule, _Tape]
 def packed_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Float[Array, "b h"]:
     """Equals `plain_gru` in value, and in its gradient with respect to `weights`."""
     tokens, zero = right_padded(tokens), zero_state(masks)
-    first = cell(Gates.of(word_products(weights, tokens[:, 0], masks.input), [zero] * 3), zero)
+    first = cell(Gates.of(input_projections(weights, tokens[:, 0], masks.input), [zero] * 3), zero)
     h = jnp.where(tokens[:, :1] != 0, first, zero)
     if tokens.shape[1] == 1:
         return h
@@ -78,7 +79,7 @@ def plan(tokens: Int[Array, "b t"], lanes: int) -> Schedule:
     step = jnp.arange(max(width, math.ceil(batch * width / lanes)))[:, None]
     lane_start = jnp.arange(lanes) * steps
     rows = jnp.where(step < steps, jnp.searchsorted(ends, lane_start + step, side="right"), batch)
-    start, end = _take((ends - lengths, ends), rows)
+    start, end = take_rows((ends - lengths, ends), rows)
     read_in_next_lane = jnp.maximum(end - (lane_start + steps), 0)
     positions = read_in_next_lane + lane_start + step - jnp.maximum(start, lane_start)
     return Schedule(rows.ravel(), tokens.at[rows, positions].get(mode="fill", fill_value=0).ravel(), steps, lanes)
@@ -93,14 +94,14 @@ def _lanes_for(batch: int) -> int:
 def _forward(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -> tuple[Array, _Saved]:
     def step(h: Array, slots: tuple[Array, list[Array]]) -> tuple[Array, _Tape]:
         rows, from_word = slots
-        previous = _take(h, rows)
-        gates = Gates.of(from_word, state_products(weights, previous, _take(masks.state, rows)))
+        previous = take_rows(h, rows)
+        gates = Gates.of(from_word, state_projections(weights, previous, take_rows(masks.state, rows)))
         return h.at[rows].set(cell(gates, previous), mode="drop"), _Tape(gates, previous)
 
     def block(start: Array, size: int, carry: tuple[Array, _Tape]) -> tuple[Array, _Tape]:
         h, tape = carry
         rows, tokens = _get((schedule.rows, schedule.tokens), start, size)
-        from_word = word_products(weights, tokens, _take(masks.input, rows))
+        from_word = input_projections(weights, tokens, take_rows(masks.input, rows))
         h, recorded = _over_steps(schedule, step, h, (rows, from_word))
         return h, jax.tree.map(lambda x, new: lax.dynamic_update_slice_in_dim(x, new, start, 0), tape, recorded)
 
@@ -112,23 +113,25 @@ def _forward(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -> tu
 
 def _backward(saved: _Saved, d_h: Array) -> tuple[Weights, Array, None, None]:
     weights, masks, schedule, tape = saved
-    to_words, to_state = jax.tree.map(times_transposed, (weights.input, weights.state))
+    to_words, to_state = jax.tree.map(matmul_transposed, (weights.input, weights.state))
 
     def step(d_h: Array, slots: tuple[Array, _Tape]) -> tuple[Array, Gates]:
         rows, recorded = slots
         d_gates, d_previous = jax.vjp(cell, *recorded)[1](d_h.at[rows].get(mode="fill", fill_value=0))
-        d_previous += _input_gradient(d_gates.with_state(), to_state, _take(masks.state, rows))
+        d_previous += _input_gradient(d_gates.with_state(), to_state, take_rows(masks.state, rows))
         return d_h.at[rows].set(d_previous, mode="drop"), d_gates
 
     def block(start: Array, size: int, carry: tuple[Array, Weights]) -> tuple[Array, Weights]:
         d_h, total = carry
         rows, tokens, recorded = _get((schedule.rows, schedule.tokens, tape), start, size)
         d_h, d_gates = _over_steps(schedule, step, d_h, (rows, recorded), reverse=True)
-        held, d_from_word = _take(masks, rows), d_gates.with_word()
+        held, d_from_word = take_rows(masks, rows), d_gates.with_word()
         d_words = _input_gradient(d_from_word, to_words, held.input)
         return d_h, Weights(
             embedding=total.embedding.at[tokens].add(d_words.astype(total.embedding.dtype)),
-            input=_add_kernel_gradients(total.input, masked(_take(weights.embedding, tokens), held.input), d_from_word),
+            input=_add_kernel_gradients(
+                total.input, masked(take_rows(weights.embedding, tokens), held.input), d_from_word
+            ),
             bias=[bias + d.sum(axis=0, dtype=bias.dtype) for bias, d in zip(total.bias, d_from_word, strict=True)],
             state=_add_kernel_gradients(total.state, masked(recorded.previous, held.state), d_gates.with_state()),
         )
@@ -146,13 +149,15 @@ def _later_words(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -
 _later_words.defvjp(_forward, _backward)
 
 
-def _input_gradient(d_products: Sequence[Array], back: Sequence[Callable], masks: Sequence[Array]) -> Array:
-    reset, update, candidate = (m * through(d) for d, through, m in zip(d_products, back, masks, strict=True))
+def _input_gradient(d_projections: Sequence[Array], back: Sequence[Callable], masks: Sequence[Array]) -> Array:
+    reset, update, candidate = (m * through(d) for d, through, m in zip(d_projections, back, masks, strict=True))
     return reset + update + candidate
 
 
-def _add_kernel_gradients(totals: Sequence[Array], inputs: Sequence[Array], d_products: Sequence[Array]) -> list[Array]:
-    return [total + product(x.T, d.astype(x.dtype)) for total, x, d in zip(totals, inputs, d_products, strict=True)]
+def _add_kernel_gradients(
+    totals: Sequence[Array], inputs: Sequence[Array], d_projections: Sequence[Array]
+) -> list[Array]:
+    return [total + matmul(x.T, d.astype(x.dtype)) for total, x, d in zip(totals, inputs, d_projections, strict=True)]
 
 
 def _over_blocks[Carry](
@@ -161,17 +166,11 @@ def _over_blocks[Carry](
     """Calls `body(start, size, carry)` on large blocks of slots, and then on each step that is left over."""
     lanes, used = schedule.lanes, schedule.steps * schedule.lanes
 
-    def run(size: int, done: Array, carry: Carry) -> tuple[Array, Carry]:
-        def advance(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
-            done, carry = state
-            return done + size, body(used - done - size if reverse else done, size, carry)
+    def block(done: Array, size: int, carry: Carry) -> Carry:
+        return body(used - done - size if reverse else done, size, carry)
 
-        return lax.while_loop(lambda state: state[0] + size <= used, advance, (done, carry))
-
-    done = jnp.zeros_like(used)
-    if (large := min(_BLOCK_SLOTS // lanes * lanes, len(schedule.rows))) > lanes:
-        done, carry = run(large, done, carry)
-    return run(lanes, done, carry)[1]
+    large = min(_BLOCK_SLOTS // lanes * lanes, len(schedule.rows))
+    return in_blocks(used, large, lanes, block, carry)
 
 
 def _over_steps(
@@ -181,10 +180,6 @@ def _over_steps(
     by_step = jax.tree.map(lambda x: einops.rearrange(x, "(s l) ... -> s l ...", l=schedule.lanes), slots)
     carry, outputs = lax.scan(step, carry, by_step, reverse=reverse)
     return carry, jax.tree.map(lambda x: einops.rearrange(x, "s l ... -> (s l) ..."), outputs)
-
-
-def _take(tree: PyTree, rows: Array) -> PyTree:
-    return jax.tree.map(lambda x: jnp.take(x, rows, axis=0, mode="clip"), tree)
 
 
 def _get(tree: PyTree, start: Array, size: int) -> PyTree:

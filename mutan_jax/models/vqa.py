@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from mutan_jax.dropout import Keys
 from mutan_jax.fusion import Fusion
-from mutan_jax.microbatches import map_in_cache
-from mutan_jax.precision import at_least_float32
+from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.microbatches import map_in_cache
+from mutan_jax.nn.precision import at_least_float32
 
 
 class VqaOutput(NamedTuple):
@@ -90,7 +90,7 @@ class VqaModel(nn.Module):
             v, weights = self._prepared(pooled).astype(self.dtype), None
         else:
             regions = self._prepared(regions)
-            # A projection of ours widens the stored halves itself, part by part.
+            # A projection of ours upcasts the stored float16 values itself, part by part.
             seen = regions if isinstance(self.attention, Fusion) else regions.astype(self.dtype)
             glimpses, weights = attend(self.attention(q[:, None], seen, keys), regions, present, self.dtype)
             v = einops.rearrange(glimpses, "b g d -> b (g d)")

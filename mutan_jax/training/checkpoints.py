@@ -11,9 +11,10 @@ import jax
 import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
-from mutan_jax import devices, hosts
 from mutan_jax.errors import UserError
-from mutan_jax.files import AnyPath, writing
+from mutan_jax.parallel import devices, hosts
+from mutan_jax.storage.paths import AnyPath
+from mutan_jax.storage.writing import writing
 from mutan_jax.training.curves import LINES, validated_steps
 
 SERIES = ("best", "latest", "kept")

@@ -4,7 +4,7 @@ import json
 import math
 
 from mutan_jax.errors import UserError
-from mutan_jax.files import AnyPath
+from mutan_jax.storage.paths import AnyPath
 
 LINES = "metrics.jsonl"
 

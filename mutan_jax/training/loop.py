@@ -9,27 +9,23 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from mutan_jax import hosts
 from mutan_jax.errors import UserError
-from mutan_jax.files import AnyPath
+from mutan_jax.parallel import hosts
+from mutan_jax.storage.paths import AnyPath
 from mutan_jax.training.checkpoints import Checkpoint, require_best
+from mutan_jax.training.config import Config
 from mutan_jax.training.curves import validated_steps
 from mutan_jax.training.metric_log import MetricLog, NoLog
-from mutan_jax.training.preemption import Preempted, hearing_sigterm
-from mutan_jax.training.stepper import Stepper
-from mutan_jax.training.task import Task
+from mutan_jax.training.preemption import Preempted, catching_sigterm
+from mutan_jax.training.step_runner import StepRunner
+from mutan_jax.training.task import Trainable
 
 logger = logging.getLogger(__name__)
 
 # A loss beyond both has blown up. A summed hinge loss starts near the batch size, and any other near 10.
 _MAX_LOSS, _MAX_LOSS_PER_ROW = 1e6, 1e4
-
-
-def total_steps(config: ConfigDict, examples: int) -> int:
-    return config.steps or math.ceil(config.epochs * examples / config.batch_size)
 
 
 class Loop:
@@ -38,9 +34,9 @@ class Loop:
     A step is saved before it is validated, so that the writing overlaps and a kill during validation loses nothing.
     """
 
-    def __init__(self, task: Task, config: ConfigDict, folder: AnyPath) -> None:
+    def __init__(self, task: Trainable, config: Config, folder: AnyPath) -> None:
         self._task, self._config, self._folder = task, config, folder
-        self._end = total_steps(config, task.examples)
+        self._end = config.total_steps(task.examples)
         self._evaluate_every = config.evaluate_every or math.ceil(task.examples / config.batch_size)
         self._traced = range(config.profile.start, config.profile.start + config.profile.steps)
         names = "latest", "best" if task.validates else "kept"
@@ -52,7 +48,7 @@ class Loop:
             self._log = MetricLog(folder, self._latest.step) if hosts.is_leader() else NoLog()
 
     def run(self) -> None:
-        with hearing_sigterm() as self._sigterm, contextlib.ExitStack() as stack:
+        with catching_sigterm() as self._sigterm, contextlib.ExitStack() as stack:
             for each in (self._log, self._latest, self._best):
                 stack.callback(each.close)
             start = self._latest.step
@@ -82,13 +78,13 @@ class Loop:
                 Checkpoint(self._folder, "best").restore({"variables": self._task.template()})
 
     @functools.cached_property
-    def _stepper(self) -> Stepper:
-        return Stepper(self._task, self._config, self._end, self._latest)
+    def _runner(self) -> StepRunner:
+        return StepRunner(self._task, self._config, self._end, self._latest)
 
     def _train(self, start: int) -> None:
         if start:
             logger.info("Continuing %s from step %d to step %d", self._folder, start, self._end)
-        stepper, quiet = self._stepper, None if hosts.is_leader() else True
+        runner, quiet = self._runner, None if hosts.is_leader() else True
         with tqdm(desc="train", total=self._end, initial=start, unit=" steps", disable=quiet) as bar:
 
             def done(step: int, loss: float) -> None:
@@ -97,7 +93,7 @@ class Loop:
 
             shown: dict[str, float] = {}
             self._log.trace(start + 1 in self._traced)
-            for step, values, stopping in stepper.run(self._pauses_at, self._sigterm.is_set, done):
+            for step, values, stopping in runner.run(self._pauses_at, self._sigterm.is_set, done):
                 self._log.write(step, values)
                 self._log.trace(step + 1 in self._traced)
                 shown["loss"] = values["loss"]
@@ -116,9 +112,9 @@ class Loop:
                     return
 
     def _save_latest(self, step: int) -> None:
-        trees = self._stepper.saved()
+        trees = self._runner.saved()
         self._require(bool(_all_finite(trees)), f"The weights are not finite after step {step}")
-        self._require_bounded(self._stepper.current_loss(), f"after step {step}")
+        self._require_bounded(self._runner.current_loss(), f"after step {step}")
         self._best.wait()  # No run will come back for an earlier step's weights, or its lines.
         self._log.flush()
         self._latest.save(step, trees)
@@ -127,8 +123,9 @@ class Loop:
         if not self._task.validates:
             self._keep(step)
             return {}
-        scores = self._task.validate(self._stepper.variables_on_this_host())
-        self._log.write(step, line := {f"val_{name}": value for name, value in scores.items()})
+        scores = self._task.validate(self._runner.variables_on_this_host())
+        line = {f"val_{name}": value for name, value in scores.items()}
+        self._log.write(step, line)
         self._keep_if_best(step, line)
         return line
 
@@ -137,8 +134,9 @@ class Loop:
         return score > self._best.score() and self._keep(step, score)
 
     def _keep(self, step: int, score: float | None = None) -> bool:
-        if is_new := step > self._best.step:
-            self._best.save(step, {"variables": self._stepper.saved()["variables"]}, score)
+        is_new = step > self._best.step
+        if is_new:
+            self._best.save(step, {"variables": self._runner.saved()["variables"]}, score)
         return is_new
 
     def _finish_validation(self, step: int) -> bool:

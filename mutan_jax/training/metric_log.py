@@ -13,7 +13,8 @@ from typing import Any
 import jax
 
 from mutan_jax.data.tensorflow import tf
-from mutan_jax.files import AnyPath, write_atomically, writing
+from mutan_jax.storage.paths import AnyPath
+from mutan_jax.storage.writing import write_atomically, writing
 from mutan_jax.training.curves import LINES, read_curves
 
 EVENTS = "tensorboard"
@@ -74,7 +75,8 @@ class MetricLog(NoLog):
                 os.fsync(lines.fileno())
             return
         for file in filter(Path.is_file, self._local.rglob("*")):
-            if (size := file.stat().st_size) != self._uploaded_sizes.get(file):
+            size = file.stat().st_size
+            if size != self._uploaded_sizes.get(file):
                 write_atomically(self._run / file.relative_to(self._local).as_posix(), file.read_bytes())
                 self._uploaded_sizes[file] = size
 

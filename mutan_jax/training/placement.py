@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mutan_jax import devices
-from mutan_jax.data.joined import Features
-from mutan_jax.data.store import DTYPE
+from mutan_jax.features.shards import DTYPE
+from mutan_jax.features.source import Features
+from mutan_jax.parallel import devices
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,8 @@ class Placement:
 
     def __init__(self, store: Features, images: np.ndarray, share: float) -> None:
         self._store, self._images, self._table = store, images, None
-        if (size := len(self._images) * math.prod(store.shape) * DTYPE.itemsize) <= share * device_memory():
+        size = len(self._images) * math.prod(store.shape) * DTYPE.itemsize
+        if size <= share * device_memory():
             logger.info("Keeping %.1f GB of features on each device", size / 1e9)
             self._table = self._uploaded(max(1, len(self._images) * _BYTES_AT_ONCE // size))
         self._take = devices.data_parallel(lambda table, places: table[places])

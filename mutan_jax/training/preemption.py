@@ -16,7 +16,7 @@ class Preempted(SystemExit):
 
 
 @contextlib.contextmanager
-def hearing_sigterm() -> Iterator[threading.Event]:
+def catching_sigterm() -> Iterator[threading.Event]:
     """Within the block, SIGTERM only sets the event. Python lets none but the main thread listen.
 
     JAX's own notice is not used. It needs step numbers in order, and Orbax passes it old ones from the background.

@@ -10,12 +10,14 @@ import optax
 from flax import struct
 from jaxtyping import Array, Float, Key, PyTree
 
-from mutan_jax.devices import fill_masked_rows, over_devices, own_rows, valid_rows, varying_like
-from mutan_jax.microbatches import sum_in_parts
+from mutan_jax.aliases import Batch
+from mutan_jax.nn.collectives import local_rows, psum, varying_like
+from mutan_jax.nn.masking import fill_masked_rows, valid_rows
+from mutan_jax.nn.microbatches import accumulate
 
 Variables = Mapping[str, Any]
 # Takes (variables, batch, one dropout key per row). Returns per-row values by name; the one called "loss" is minimised.
-LossFunction = Callable[[Variables, Mapping[str, Array], Key[Array, "batch"]], dict[str, Float[Array, "batch"]]]
+LossFunction = Callable[[Variables, Batch, Key[Array, "batch"]], dict[str, Float[Array, "batch"]]]
 
 
 @struct.dataclass
@@ -34,7 +36,7 @@ def create_state(variables: Variables, optimizer: optax.GradientTransformation, 
 
 def train_step(
     state: TrainState,
-    batch: Mapping[str, Array],
+    batch: Batch,
     loss: LossFunction,
     axis_name: str | None = None,
     microbatches: int = 1,
@@ -50,33 +52,33 @@ def train_step(
     With `microbatches`, `loss` sees that many parts of the batch in turn, and their gradients are added up. A ranking
     loss needs the whole batch for its negatives, so give that number to `batch_scores` and not here.
     """
-    gradients, means = own_gradients(state, fill_masked_rows(batch), loss, axis_name, microbatches)
+    gradients, means = local_gradients(state, fill_masked_rows(batch), loss, axis_name, microbatches)
     if "valid" in batch:  # A device with no valid row ran on zeros, where a loss need not be finite.
         has_rows = jnp.any(batch["valid"])
         gradients = jax.tree.map(lambda x: jnp.where(has_rows | jnp.isfinite(x), x, 0), gradients)
-    return apply_gradients(state, over_devices(gradients, axis_name)), means
+    return apply_gradients(state, psum(gradients, axis_name)), means
 
 
-def own_gradients(
-    state: TrainState, batch: Mapping[str, Array], loss: LossFunction, axis_name: str | None, microbatches: int
+def local_gradients(
+    state: TrainState, batch: Batch, loss: LossFunction, axis_name: str | None, microbatches: int
 ) -> tuple[PyTree, dict[str, Array]]:
     """Returns this device's term of the gradient, and the means over all devices. Masked rows must be finite."""
     valid = valid_rows(batch)
     step_key = jax.random.fold_in(state.key, state.step)
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, own_rows(len(valid), axis_name))
-    count = over_devices(valid.sum(), axis_name).clip(1)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, local_rows(len(valid), axis_name))
+    count = psum(valid.sum(), axis_name).clip(1)
 
-    def share_of_means(params: PyTree, batch: Mapping[str, Array], keys: Array, valid: Array) -> tuple[Array, dict]:
+    def share_of_means(params: PyTree, batch: Batch, keys: Array, valid: Array) -> tuple[Array, dict]:
         outputs = loss({**state.variables, "params": params}, batch, keys)
-        per_row = {name: _own_values(name, values, len(valid), axis_name) for name, values in outputs.items()}
+        per_row = {name: _local_values(name, values, len(valid), axis_name) for name, values in outputs.items()}
         shares = {name: jnp.sum(values, dtype=jnp.float32, where=valid) / count for name, values in per_row.items()}
         return shares["loss"], shares
 
     # Under `check_vma`, the gradient of replicated parameters would come summed over the devices already.
     params = varying_like(state.variables["params"], keys)
     terms = functools.partial(jax.grad(share_of_means, has_aux=True), params)
-    gradients, shares = sum_in_parts(terms, (batch, keys, valid), microbatches)
-    return gradients, over_devices(shares, axis_name)
+    gradients, shares = accumulate(terms, (batch, keys, valid), microbatches)
+    return gradients, psum(shares, axis_name)
 
 
 def apply_gradients(state: TrainState, gradients: PyTree) -> TrainState:
@@ -86,7 +88,7 @@ def apply_gradients(state: TrainState, gradients: PyTree) -> TrainState:
     return TrainState(state.step + 1, variables, optimizer_state, state.key, state.optimizer)
 
 
-def _own_values(name: str, values: Array, rows: int, axis_name: str | None) -> Float[Array, "rows"]:
+def _local_values(name: str, values: Array, rows: int, axis_name: str | None) -> Float[Array, "rows"]:
     """Returns one value for each of this device's rows. Any other shape would broadcast against the mask."""
     values = jnp.asarray(values)
     all_rows = rows if axis_name is None else rows * jax.lax.axis_size(axis_name)
@@ -94,4 +96,4 @@ def _own_values(name: str, values: Array, rows: int, axis_name: str | None) -> F
         shapes = f"{(rows,)}" if all_rows == rows else f"{(rows,)} for this device or {(all_rows,)} for all"
         raise ValueError(f"The loss's {name!r} must be one value per row, of shape {shapes}, not {values.shape}.")
     values = values.ravel()
-    return values if len(values) == rows else values[own_rows(rows, axis_name)]
+    return values if len(values) == rows else values[local_rows(rows, axis_name)]

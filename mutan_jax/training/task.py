@@ -1,16 +1,16 @@
 """All that the loop needs to know about a task."""
 
-from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
 from jaxtyping import Array, Key
 
-from mutan_jax.data.joined import Features, Gather
+from mutan_jax.aliases import Batch
+from mutan_jax.features.source import Features, Gather
 from mutan_jax.training.step import Variables
 
 
-class Task(Protocol):
+class Trainable(Protocol):
     examples: int  # In one epoch.
     store: Features
     images: np.ndarray  # The rows of the store that training reads.
@@ -23,13 +23,13 @@ class Task(Protocol):
     def template(self) -> Variables:
         """Returns their shapes and types, cheaply."""
 
-    def batch(self, step: int, places: np.ndarray | slice = ..., gather: Gather | None = None) -> dict[str, np.ndarray]:
+    def batch(self, step: int, places: np.ndarray | slice = ..., gather: Gather | None = None) -> Batch:
         """Reads some rows, by default all, of the global batch that follows `step` steps: always the same one.
 
         `gather` stands in for that of the `store`.
         """
 
-    def loss(self, variables: Variables, batch: Mapping[str, Array], keys: Key[Array, "batch"]) -> dict[str, Array]:
+    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
         """Is the `LossFunction` of `train_step`."""
 
     def validate(self, variables: Variables) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""What a person looks at: the page, the report and pictures. Templates escape all text."""

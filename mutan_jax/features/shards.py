@@ -1,0 +1,89 @@
+"""A store's `.npy` files, each with the rows of some images."""
+
+import io
+import math
+import os
+import threading
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from mutan_jax.aliases import Manifest
+from mutan_jax.errors import UserError
+from mutan_jax.storage.writing import writing
+
+DTYPE = np.dtype("<f2")
+DIGESTS = "digests"  # Stored as one more kind, beside `grid` and `pooled`.
+_MEND = "To mend it, repeat `mutan extract` or `mutan import-features`."
+_BYTES_WORTH_A_CALL = 2**15
+
+
+class Shard:
+    def __init__(self, file: Path, shape: tuple[int, ...], dtype: np.dtype = DTYPE) -> None:
+        self.file, self.shape = file, shape
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+        self._header = header.getvalue()
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+
+    def open(self) -> Shard:
+        try:
+            array = np.load(self.file, mmap_mode="r")
+        except (OSError, ValueError, EOFError) as error:
+            raise UserError(f"{self.file} is missing, cut short or damaged. {_MEND}") from error
+        if (array.shape, array.dtype) != (self.shape, DTYPE):
+            raise UserError(
+                f"{self.file} holds {array.dtype} of shape {array.shape}, not float16 of {self.shape}. {_MEND}"
+            )
+        # Either way the file stays open, so a store that is replaced meanwhile is still the one that was checked.
+        # Grids bypass the memory map, whose every page would count as resident once read.
+        self._map = np.asarray(array) if self._row_bytes < _BYTES_WORTH_A_CALL else None
+        if self._map is None:
+            self._stream, self._start, self._lock = self.file.open("rb", buffering=0), array.offset, threading.Lock()
+            weakref.finalize(self, self._stream.close)
+        return self
+
+    def read(self, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        if self._map is not None:
+            out[places] = self._map[offsets]
+            return
+        with self._lock:
+            for offset, place in zip(offsets.tolist(), places.tolist(), strict=True):
+                self._stream.seek(self._start + offset * self._row_bytes)
+                if self._stream.readinto(out[place].data) != self._row_bytes:
+                    raise UserError(f"{self.file} was cut short while in use. {_MEND}")
+
+    def rows_written(self) -> int:
+        if not self.file.exists():
+            return 0
+        with self.file.open("rb") as file:
+            if file.read(len(self._header)) != self._header:
+                return 0
+        return min(self.shape[0], (self.file.stat().st_size - len(self._header)) // self._row_bytes)
+
+    def write(self, offset: int, rows: np.ndarray) -> None:
+        with writing(self.file), self.file.open("r+b" if self.rows_written() else "wb") as file:
+            file.write(self._header)
+            file.seek(len(self._header) + offset * self._row_bytes)
+            file.write(rows.data)
+            if offset + len(rows) == self.shape[0]:
+                file.flush()
+                os.fsync(file.fileno())
+
+
+def shards_of(folder: Path, manifest: Manifest, kind: str) -> list[Shard]:
+    total, size = len(manifest["images"]), manifest["shard_rows"]
+    shape, dtype = ([2], np.dtype("<u8")) if kind == DIGESTS else (manifest["shapes"][kind], DTYPE)
+    return [
+        Shard(folder / f"{kind}-{index:05d}.npy", (min(size, total - start), *shape), dtype)
+        for index, start in enumerate(range(0, total, size))
+    ]
+
+
+def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """TensorFlow and JAX take over an array without copying it only if it starts on a 64-byte boundary."""
+    size = math.prod(shape) * DTYPE.itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(DTYPE).reshape(shape)

@@ -1,0 +1,1 @@
+"""The hosts of a job, and spreading batches over their devices."""

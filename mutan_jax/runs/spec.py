@@ -1,0 +1,146 @@
+"""The one description of a run: its config, and the vocabulary and features that its model was made for."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Array, Key
+
+from mutan_jax.aliases import Batch, Origin, Report
+from mutan_jax.errors import UserError
+from mutan_jax.features.origins import describe, same_origin
+from mutan_jax.features.shards import DTYPE
+from mutan_jax.features.source import Features, Gather, JoinedFeatures
+from mutan_jax.features.store import FeatureStore, is_list_of_regions
+from mutan_jax.runs.overlap import ScoredSplit
+from mutan_jax.text.vocabulary import Vocabulary
+from mutan_jax.training.config import Config
+from mutan_jax.training.step import Variables
+
+_MOST_ROWS_PER_DEVICE = 512
+
+
+class Inputs(NamedTuple):
+    """Questions or captions as a model reads them."""
+
+    tokens: np.ndarray
+    feature_rows: np.ndarray
+    store: Features
+
+    @classmethod
+    def joined(cls, parts: Sequence[Inputs]) -> Inputs:
+        if len(parts) == 1:
+            return parts[0]
+        store, width = JoinedFeatures([part.store for part in parts]), max(part.tokens.shape[1] for part in parts)
+        tokens = [np.pad(part.tokens, [(0, 0), (0, width - part.tokens.shape[1])]) for part in parts]
+        rows = [store.rows_of(index, part.feature_rows) for index, part in enumerate(parts)]
+        return cls(np.concatenate(tokens), np.concatenate(rows), store)
+
+    def take(self, rows: np.ndarray | slice, gather: Gather | None = None) -> Batch:
+        return {"tokens": self.tokens[rows], "features": (gather or self.store.gather)(self.feature_rows[rows])}
+
+
+class Member(NamedTuple):
+    """One model of an ensemble, with a split as it reads it."""
+
+    spec: Any
+    variables: Variables
+    inputs: Inputs
+    name: object = "the model"  # For messages.
+
+    def on(self, rows: np.ndarray) -> Member:
+        tokens, feature_rows, store = self.inputs
+        return self._replace(inputs=Inputs(tokens[rows], feature_rows[rows], store))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spec[C: Config]:
+    """All of a run but its weights. A task's subclass says how its model learns and is scored."""
+
+    TITLE: ClassVar[str]
+    SCORE: ClassVar[str]  # What the first of the `headline` is called.
+
+    config: C
+    vocabulary: Vocabulary
+    shape: tuple[int, ...]  # Of one image's features.
+    origin: Origin  # Of the features.
+
+    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
+        """Is the `LossFunction` of `train_step`."""
+        raise NotImplementedError
+
+    def evaluate(self, members: Sequence[Member], split: ScoredSplit) -> Report:
+        """Scores one model of this task, or several together. All hosts share the work."""
+        raise NotImplementedError
+
+    def headline(self, report: Report) -> dict[str, float]:
+        """Picks the scores that validation logs. Models are compared by the first, and higher is better."""
+        raise NotImplementedError
+
+    def main_score(self, report: Report) -> float:
+        return next(iter(self.headline(report).values()))
+
+    def score_lines(self, report: Report) -> Iterable[str]:
+        """Puts a report of `evaluate` in words."""
+        return (f"{value:8.2f}  {name}" for name, value in self.headline(report).items())
+
+    def program(self, variables: Variables) -> tuple[Callable[[Array, Array], Array], str]:
+        """Returns the function of tokens and features that an export holds, and names for their first axes."""
+        return jax.vmap(self.on_one_example(variables)), "batch, batch"
+
+    def on_one_example(self, variables: Variables, method: str = "__call__") -> Callable[..., Any]:
+        """Under `vmap`, no module needs to know of an export's symbolic sizes."""
+        model = self.model.clone(encoder=self.model.encoder.portable()) if self.config.encoder else self.model
+
+        def apply(*inputs: Array) -> Any:
+            outputs = model.apply(variables, *(x[None] for x in inputs), method=method)
+            return jax.tree.map(lambda x: x[0], outputs)
+
+        return apply
+
+    @functools.cached_property
+    def model(self) -> Any:
+        words, answers = len(self.vocabulary.words) + 1, len(self.vocabulary.answers)
+        return self.config.build_model(words, answers, is_list_of_regions(self.shape))
+
+    def init(self, key: Key[Array, ""]) -> Variables:
+        return self.model.init(key, np.ones((1, 1), np.int32), np.zeros((1, *self.shape), DTYPE))
+
+    def template(self) -> Variables:
+        return jax.eval_shape(self.init, jax.random.key(0))
+
+    def rows_at_once(self) -> int:
+        """Returns how many examples a host uses the model on at a time, which may be trained on far more devices."""
+        trained_on = math.ceil(self.config.batch_size / self.config.accumulation / jax.process_count())
+        return min(trained_on, _MOST_ROWS_PER_DEVICE * jax.local_device_count())
+
+    def inputs(self, split: pa.Table, store: FeatureStore) -> Inputs:
+        rows, sentences = self.feature_rows(split, store), split[self.config.RECORDS.text].to_pylist()
+        return Inputs(self.vocabulary.encode(sentences, self.config.text.max_words), rows, store)
+
+    def feature_rows(self, split: pa.Table, store: FeatureStore) -> np.ndarray:
+        """Finds each example's image in a store, which must hold features like those of training."""
+        if not same_origin(store.origin, self.origin):
+            label = "imported" in store.origin and self.origin.get("imported")
+            advice = f" If both were made alike, import these anew with --origin {label}." if label else ""
+            raise UserError(
+                f"{store.folder} holds features from {describe(store.origin)}, "
+                f"but the model was trained on {describe(self.origin)}.{advice}"
+            )
+        if store.shape != self.shape and not (is_list_of_regions(self.shape) and store.shape[1:] == self.shape[1:]):
+            raise UserError(f"{store.folder} holds features of shape {store.shape}, but the model takes {self.shape}.")
+        text = self.config.RECORDS.text
+        rows = pc.index_in(split["image"], pa.array(store.images, pa.string()))
+        if rows.null_count:
+            first = split.filter(rows.is_null()).slice(0, 1).to_pylist()[0]
+            raise UserError(
+                f"{store.folder} has no features for {first['image']}, the image of {text} {first[f'{text}_id']} "
+                f"({rows.null_count:,} {text}s lack theirs). Delete that folder, and extract or import them again."
+            )
+        return rows.to_numpy()

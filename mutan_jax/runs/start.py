@@ -1,0 +1,105 @@
+"""The variables that training starts from: random, but for what is fitted to the training split or read in."""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+import jax
+import numpy as np
+from flax import traverse_util
+from jaxtyping import Array, Key
+
+from mutan_jax.errors import UserError
+from mutan_jax.features.source import Features
+from mutan_jax.features.store import is_list_of_regions
+from mutan_jax.models import Normalization
+from mutan_jax.parallel.devices import slices
+from mutan_jax.runs.spec import Inputs, Spec
+from mutan_jax.runs.transfer import Parent, transferred, word_table
+from mutan_jax.text import learnt_vectors
+from mutan_jax.text.published_vectors import read_vectors
+from mutan_jax.text.skip_thoughts import SkipThoughts
+from mutan_jax.text.vocabulary import UNKNOWN_WORD, common_words
+from mutan_jax.training.config import Config
+from mutan_jax.training.step import Variables
+
+logger = logging.getLogger(__name__)
+
+_VECTORS_FOR_STATISTICS = 100_000
+
+
+def starting_words(config: Config, sentences: Iterable[str], parent: Parent | None) -> list[str]:
+    """An earlier run's words all stay. As in the paper, those that skip-thoughts lacks are one unknown word."""
+    words = common_words(sentences, config.text.min_word_count)
+    if parent:
+        return list(dict.fromkeys([*parent.spec.vocabulary.words, *words]))
+    if not config.text.skip_thoughts:
+        return words
+    if not config.encoder or config.encoder.kind != "gru":
+        raise UserError("text.skip_thoughts starts a GRU, and this model has none.")
+    if config.text.vectors != "random":
+        raise UserError("text.skip_thoughts and text.vectors both start the word vectors. Give only one.")
+    published = SkipThoughts(config.text.skip_thoughts)
+    published.require_sizes(config.encoder.embedding_size, config.encoder.size)
+    return [word for word in words if word in published.rows]
+
+
+def starting_variables(spec: Spec, train: Inputs, key: Key[Array, ""], parent: Parent | None = None) -> Variables:
+    config, variables = spec.config, dict(jax.jit(spec.init)(key))
+    if parent:
+        return transferred(parent, spec, variables)
+    if config.features.standardize:
+        images = np.unique(train.feature_rows)
+        count = len(images) * np.prod(train.store.shape[:-1], dtype=int)
+        sample = images[:: max(1, count // _VECTORS_FOR_STATISTICS)]
+        vectors = (np.concatenate(list(map(_present, batch))) for batch in _batches(train.store, sample))
+        variables["constants"]["normalization"] = Normalization(config.features.sqrt).fit(vectors)
+    if config.text.skip_thoughts:
+        variables["params"]["encoder"] = SkipThoughts(config.text.skip_thoughts).encoder(spec.vocabulary.words)
+    if config.text.vectors != "random":
+        arrays, path = traverse_util.flatten_dict(variables, sep="/"), word_table(variables)
+        arrays[path] = _with_vectors(np.array(arrays[path]), spec, train)
+        return traverse_util.unflatten_dict(arrays, sep="/")
+    return variables
+
+
+def _with_vectors(table: np.ndarray, spec: Spec, train: Inputs) -> np.ndarray:
+    """Words without a vector, and entries past a vector's end, stay random, at the scale of the vectors."""
+    source, ids, size = spec.config.text.vectors, spec.vocabulary.word_ids, table.shape[1]
+    if source in learnt_vectors.SOURCES:
+        vectors = _learnt(source, train, spec.config.features.sqrt, size)
+        rows, vectors = np.arange(len(vectors)), vectors * table.std() / (vectors.std() or 1)
+    else:
+        found = read_vectors(source, [word for word in ids if word != UNKNOWN_WORD])
+        logger.info("%s has vectors for %s of %s words", source, f"{len(found):,}", f"{len(ids) - 1:,}")
+        rows, vectors = np.array([ids[word] for word in found]), np.stack(list(found.values()))
+        if vectors.shape[1] > size:
+            logger.info("Reducing them from %d entries to their %d principal components", vectors.shape[1], size)
+            vectors = learnt_vectors.principal_components(vectors, size)
+    table *= (vectors.std() or table.std()) / table.std()
+    table[rows, : vectors.shape[1]] = vectors
+    return table
+
+
+def _learnt(source: str, train: Inputs, sqrt: bool, size: int) -> np.ndarray:
+    images, owners = np.unique(train.feature_rows, return_inverse=True)
+    if source == "cooccurrence":
+        return learnt_vectors.from_cooccurrence(train.tokens, owners, size)
+    pooled = [
+        np.stack([_present(image).mean(axis=0, dtype=np.float32) for image in batch])
+        for batch in _batches(train.store, images)
+    ]
+    features = np.asarray(Normalization(sqrt).apply({}, np.concatenate(pooled)))
+    return learnt_vectors.from_cca(train.tokens, owners, features, size)
+
+
+def _present(image: np.ndarray) -> np.ndarray:
+    """Returns one image's vectors, without any padding."""
+    return (
+        image[image.any(axis=1)]
+        if is_list_of_regions(image.shape) and image.any()
+        else image.reshape(-1, image.shape[-1])
+    )
+
+
+def _batches(store: Features, rows: np.ndarray) -> Iterator[np.ndarray]:
+    return map(store.gather, slices(rows, 64))

@@ -1,0 +1,103 @@
+"""What the training of every task shares: its vocabulary, its inputs, and its held-out photos."""
+
+import logging
+import types
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from jaxtyping import Array, Key
+
+from mutan_jax.aliases import Batch, Report
+from mutan_jax.data.dataset import Dataset
+from mutan_jax.data.sampler import batch_rows
+from mutan_jax.features.fingerprints import distinct, fingerprints
+from mutan_jax.features.source import Gather
+from mutan_jax.features.store import FeatureStore
+from mutan_jax.runs.overlap import Learnt, Overlap, ScoredSplit, joined
+from mutan_jax.runs.spec import Inputs, Member, Spec
+from mutan_jax.runs.start import starting_variables, starting_words
+from mutan_jax.runs.transfer import Parent
+from mutan_jax.text.vocabulary import Vocabulary
+from mutan_jax.training.step import Variables
+
+logger = logging.getLogger(__name__)
+
+
+class Start(NamedTuple):
+    """What a run begins from: an earlier run's weights, or its own first part."""
+
+    vocabulary: Vocabulary | None = None  # Without one, it is fitted to what is trained on, and to that alone.
+    parent: Parent | None = None
+    learnt: Learnt = types.MappingProxyType({})
+    literal: bool = False  # See `RunRecord`.
+
+
+class Training[S: Spec]:
+    """Is the loop's `Trainable`. A task's subclass gives its `targets`. Validation is on the first data set."""
+
+    ADVICE: ClassVar[str] = "Prepare a val split of other photos."
+    accumulates_itself = False
+
+    def __init__(self, spec_type: type[S], config: Any, datasets: Sequence[Dataset], start: Start) -> None:
+        self.config, self._parent = config, start.parent
+        stores = [FeatureStore(dataset.features_folder, config.feature_kind) for dataset in datasets]
+        tables, answers = self.select(config, datasets, start)
+        self.table = pa.concat_tables(tables)
+        self.examples = len(self.table)
+        sentences = self.table[config.RECORDS.text].to_pylist()
+        vocabulary = start.vocabulary or Vocabulary(starting_words(config, sentences, start.parent), answers)
+        self.spec = spec_type(config, vocabulary, stores[0].shape, stores[0].origin)
+        self.template, self.loss = self.spec.template, self.spec.loss
+        self.template()  # A model that cannot be built is refused before anything is written.
+        self.inputs = Inputs.joined(list(map(self.spec.inputs, tables, stores, strict=True)))
+        self.store, self.images = self.inputs.store, np.unique(self.inputs.feature_rows)
+
+        main, *extras = datasets
+        self.photos = {
+            main.digests[split]: fingerprints(main, stores[0], main.images(split)) for split in config.trained_splits
+        }
+        for extra, store, table in zip(extras, stores[1:], tables[1:], strict=True):
+            self.photos[extra.digests["train"]] = fingerprints(extra, store, table["image"].unique().to_pylist())
+        self.learnt = joined(start.learnt, {key: distinct(photos) for key, photos in self.photos.items()})
+
+        self.validates = "val" not in config.trained_splits
+        if self.validates:
+            allowed = [extra.digests["train"] for extra in extras if config.keeps_held_out_photos]
+            overlap = Overlap.of(main, stores[0], "val", self.learnt, allowed)
+            self.val_split = ScoredSplit(main, "val", overlap, self.ADVICE)
+            self._val_inputs = self.spec.inputs(self.val_split.examples, stores[0])
+            for note in self.val_split.notes():
+                logger.warning("In validation. %s", note)
+        counts = f"{self.examples:,}", config.RECORDS.text, f"{len(self.images):,}", f"{len(vocabulary.words) - 1:,}"
+        logger.info("%s training %ss of %s images; %s words are known", *counts)
+
+    @classmethod
+    def select(cls, config: Any, datasets: Sequence[Dataset], start: Start) -> tuple[list[pa.Table], list[str]]:
+        """Returns the examples to train on from each data set, and the answers that the model can give."""
+        return [dataset.split("train") for dataset in datasets], []
+
+    def batch(self, step: int, places: np.ndarray | slice = slice(None), gather: Gather | None = None) -> Batch:
+        rows = batch_rows(self.config.seed, step, self.config.batch_size, self.examples)
+        targets = {name: array[places] for name, array in self.targets(step, rows).items()}
+        return self.inputs.take(rows[places], gather) | targets
+
+    def targets(self, step: int, rows: np.ndarray) -> Batch:
+        """Returns what the loss needs besides tokens and features, for these rows of `table`."""
+        return {}
+
+    def init(self, key: Key[Array, ""]) -> Variables:
+        return starting_variables(self.spec, self.inputs, key, self._parent)
+
+    def validate(self, variables: Variables) -> dict[str, float]:
+        report = self.score(Member(self.spec, variables, self._val_inputs))
+        line = self.spec.headline(report)
+        if "unseen" in report:
+            unseen = report["unseen"]
+            scores = self.spec.headline(unseen) if unseen["count"] else {}
+            line |= {f"unseen_{name}": value for name, value in [*scores.items(), ("count", unseen["count"])]}
+        return line
+
+    def score(self, member: Member) -> Report:
+        return self.spec.evaluate([member], self.val_split)

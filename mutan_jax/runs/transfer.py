@@ -1,0 +1,102 @@
+"""Starting from an earlier run's weights. Its words and answers carry over by name."""
+
+import dataclasses
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+from flax import traverse_util
+
+from mutan_jax.errors import UserError
+from mutan_jax.features.origins import describe, same_origin
+from mutan_jax.runs.spec import Spec
+from mutan_jax.text.vocabulary import Vocabulary
+from mutan_jax.training.step import Variables
+
+_MANY_MORE = 5040  # Answers: more than a head would pad to, and a multiple of any small size of group.
+
+
+class Parent(NamedTuple):
+    name: str
+    spec: Spec
+    variables: Variables
+
+
+def transferred(parent: Parent, spec: Spec, fresh: Variables) -> Variables:
+    """Returns `fresh` with every weight that the earlier run has. Only new words and answers stay as they are.
+
+    The two must pass `require_fit`.
+    """
+    old, new = _flat(parent.variables), _flat(fresh)
+    before, now = parent.spec.vocabulary, spec.vocabulary
+    table = word_table(fresh)
+    merged = old | {table: _by_name(old[table], ["", *before.words], new[table], ["", *now.words], axis=0)}
+    for path, axis in _answer_axes(parent, spec).items():
+        merged[path] = _by_name(old[path], before.answers, new[path], now.answers, axis)
+    return traverse_util.unflatten_dict(merged, sep="/")
+
+
+def require_fit(parent: Parent, spec: Spec) -> None:
+    before = parent.spec
+    if not same_origin(before.origin, spec.origin):
+        raise _refusal(parent, f"its features were {describe(before.origin)}, not {describe(spec.origin)}.")
+    old, new = (_shapes(each, before.vocabulary) for each in (before, spec))
+    if differing := [path for path in old | new if old.get(path) != new.get(path)]:
+        there, here = (shapes.get(differing[0], "absent") for shapes in (old, new))
+        advice = f"For its model, give --config {parent.name}. To lower a rank, see `mutan analyze truncate`."
+        raise _refusal(parent, f"{differing[0]} is {there} there and {here} here. {advice}")
+    _answer_axes(parent, spec)
+
+
+def word_table(variables: Variables) -> str:
+    """Returns the path of the word vectors: the encoder's, or m-CNN's own."""
+    return "params/encoder/embedding" if "encoder" in variables["params"] else "params/embedding"
+
+
+def _answer_axes(parent: Parent, spec: Spec) -> dict[str, int]:
+    """Returns the axis along which to match each variable's answers, by building the model for other numbers of them.
+
+    If the answers are the same, nothing needs matching, and so any fusion will do.
+    """
+    before, now = parent.spec.vocabulary, spec.vocabulary
+    if before.answers == now.answers:
+        return {}
+    counts = len(before.answers), len(now.answers), len(now.answers) + _MANY_MORE
+    models = [_shapes(spec, Vocabulary(now.words, [""] * count)) for count in counts]
+    advice = "Train on data with the same answers, or leave out --init-from."
+    axes = {}
+    for path in sorted(set().union(*models)):
+        shapes = [model.get(path, (None,)) for model in models]
+        if len(set(shapes)) == 1:
+            continue
+        varying = {axis: sizes for axis, sizes in enumerate(zip_longest(*shapes)) if len(set(sizes)) > 1}
+        if list(varying.values()) != [counts]:
+            raise _refusal(parent, f"its answers differ, and {path} has no single axis of answers. {advice}")
+        (axes[path],) = varying
+    if not axes:
+        raise _refusal(parent, f"its answers differ, and no weight of its fusion has an axis of answers. {advice}")
+    return axes
+
+
+def _shapes(spec: Spec, vocabulary: Vocabulary) -> dict[str, tuple[int, ...]]:
+    """Returns the shape that each variable would have with this vocabulary."""
+    template = dataclasses.replace(spec, vocabulary=vocabulary).template()
+    return {path: x.shape for path, x in _flat(template).items()}
+
+
+def _flat(variables: Variables) -> dict[str, Any]:
+    return traverse_util.flatten_dict(dict(variables), sep="/")
+
+
+def _refusal(parent: Parent, reason: str) -> UserError:
+    return UserError(f"This run cannot start from {parent.name}: {reason}")
+
+
+def _by_name(old: np.ndarray, old_names: Sequence[str], new: np.ndarray, names: Sequence[str], axis: int) -> np.ndarray:
+    places, merged = {name: place for place, name in enumerate(old_names)}, np.array(new)
+    known = [place for place, name in enumerate(names) if name in places]
+    np.moveaxis(merged, axis, 0)[known] = np.moveaxis(np.asarray(old), axis, 0)[
+        [places[names[place]] for place in known]
+    ]
+    return merged

@@ -1,0 +1,66 @@
+"""The config of retrieval. Its defaults are the poster's sentence-level m-CNN."""
+
+from typing import ClassVar, Literal
+
+from mutan_jax.data.records import CAPTIONS
+from mutan_jax.models import MATCHERS, Matcher
+from mutan_jax.nn.fields import Count, NonNegative, Size
+from mutan_jax.training.config import Config, EncoderSection, FusionSection, Text
+from mutan_jax.training.sections import ModuleSection, Section
+
+
+class Loss(Section):
+    kind: Literal["sampled_hinge", "hinge", "hardest_hinge", "softmax"] = "hinge"
+    margin: NonNegative = 0.5
+    negatives: Count = 0
+    similar: Count = 0
+
+
+class MatcherSection(ModuleSection):
+    KINDS = MATCHERS
+    GIVEN: ClassVar = {"words", "max_words", "dtype", "padded"}
+
+
+class RetrievalModelSection(Section):
+    matcher: MatcherSection = MatcherSection(kind="mcnn")
+    encoder: EncoderSection = EncoderSection(kind="bag")
+    fusion: FusionSection = FusionSection(kind="mutan")
+
+
+class RetrievalConfig(Config):
+    RECORDS = CAPTIONS
+
+    batch_size: Size = 128
+    val_images: Count = 1000
+    text: Text = Text(max_words=30, min_word_count=2)
+    loss: Loss = Loss()
+    model: RetrievalModelSection = RetrievalModelSection()
+
+    def build_model(self, words: int, answers: int, padded: bool) -> Matcher:
+        return self.model.matcher.build(
+            words=words,
+            max_words=self.text.max_words,
+            encoder=self.model.encoder.build(words=words, dtype=self.dtype),
+            fusion=self.model.fusion.build(outputs=1, dtype=self.dtype),
+            normalization=self.features.build(),
+            dtype=self.dtype,
+            padded=padded,
+        )
+
+    @property
+    def feature_kind(self) -> str:
+        return "pooled" if getattr(self.model.matcher, "pooling", "features") == "features" else "grid"
+
+    @property
+    def encoder(self) -> EncoderSection | None:
+        return self.model.encoder if self.model.matcher.kind == "fusion" else None
+
+    def unused_sections(self) -> dict[str, str]:
+        unused = super().unused_sections()
+        if not self.encoder:
+            unused |= dict.fromkeys(["model.encoder", "model.fusion"], "model.matcher.kind is not fusion")
+        if self.loss.kind == "softmax":
+            unused["loss.margin"] = "loss.kind is softmax"
+        if not self.loss.negatives:
+            unused["loss.similar"] = "loss.negatives is 0, so each caption meets every image"
+        return unused

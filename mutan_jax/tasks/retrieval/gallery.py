@@ -1,0 +1,195 @@
+"""Searching a data set or a folder of photos."""
+
+import dataclasses
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import platformdirs
+import pyarrow as pa
+from tqdm import tqdm
+
+from mutan_jax.data.dataset import MANIFEST
+from mutan_jax.data.photo_files import locate_photos, photos_among
+from mutan_jax.errors import UserError, first_few
+from mutan_jax.features.photos import Photo, load_photo
+from mutan_jax.fusion.scaling import unit_length
+from mutan_jax.parallel.devices import slices
+from mutan_jax.runs.run import Image, Run
+from mutan_jax.runs.weights import is_export
+from mutan_jax.storage.paths import PathLike, file_stamp
+from mutan_jax.tasks.retrieval.cache import cached_encodings
+from mutan_jax.tasks.retrieval.spec import ImageTiles, RetrievalSpec
+
+logger = logging.getLogger(__name__)
+
+_PHOTOS_AT_ONCE = 64
+_CAPTIONS_AT_ONCE = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Hit:
+    score: float
+    image: str  # The photo's path.
+    caption: str | None = None  # Where captions were searched.
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    hits: list[Hit]  # The best first.
+    unknown_words: list[str]
+
+
+class Gallery:
+    """What a run searches in. Each side is encoded when a search first needs it, and kept in the run's folder."""
+
+    def __init__(self, run: Run[RetrievalSpec], source: PathLike | None, split: str | None) -> None:
+        self._run, self._spec, self._split = run, run.spec, split
+        if source is None or Path(source, MANIFEST).exists():
+            dataset = run.dataset(source)
+            self._folder, self._photo_folder, self._store = dataset.folder, dataset.photos, run.store(dataset)
+            self._table = pa.concat_tables(map(dataset.split, [split] if split else dataset.counts))
+        elif not Path(source).is_dir():
+            raise UserError(f"The gallery {source} is neither a data set nor a folder of photos.")
+        elif split:
+            raise UserError(f"{source} is a folder of photos, and has no split {split!r}.")
+        else:
+            self._folder, self._photo_folder, self._table = Path(source), Path(source), None
+        self.has_captions = self._table is not None
+
+    def search(self, text: str | None = None, image: Image | None = None, top: int = 10) -> Results:
+        """Finds the photos for a sentence, or the captions for a photo (a file, a Pillow image or its features).
+
+        A folder has no captions, so there a photo finds similar photos, by the cosine of their encodings.
+        """
+        if (text is None) == (image is None):
+            raise UserError("Search with either a text or an image.")
+        if top < 1:
+            raise UserError(f"The number of results must be at least 1, not {top}.")
+        if text is not None:
+            return self._photos_for(text, top)
+        assert image is not None
+        query = self._spec.encode_images(self._run.variables, [self._run.features(image)], 1)
+        return Results(self._photos_like(query, top) if self._table is None else self._captions_for(query, top), [])
+
+    def encode_photos(self) -> None:
+        """Does now what the first search for photos would."""
+        self._photo_tiles  # noqa: B018
+
+    def locate(self, images: Sequence[str]) -> list[Photo | None]:
+        """Returns the photos of hits. A data set's may be in a zip, or not at hand."""
+        names = [os.path.relpath(image, self._photo_folder) for image in images]
+        return list(map(locate_photos(self._photo_folder, names).get, names))
+
+    def _photos_for(self, text: str, top: int) -> Results:
+        run = self._run
+        tokens, unknown_words = run.vocabulary.encode_query(text, run.config.text.max_words)
+        if len(unknown_words) == np.count_nonzero(tokens):
+            raise UserError(
+                f"The model knows none of these words, so it cannot rank by them: {' '.join(unknown_words)}"
+            )
+        (scores,) = next(self._spec.score_blocks(run.variables, tokens, self._photo_tiles))
+        return Results(self._best_photos(scores, top), unknown_words)
+
+    def _photos_like(self, query: np.ndarray, top: int) -> list[Hit]:
+        photos, query = (np.asarray(unit_length(x.reshape(len(x), -1))) for x in (self._photos[1], query))
+        return self._best_photos(photos @ query[0], top)
+
+    def _best_photos(self, scores: np.ndarray, top: int) -> list[Hit]:
+        return [Hit(float(scores[row]), str(self._photos[0][row])) for row in _best(scores, top)]
+
+    def _captions_for(self, query: np.ndarray, top: int) -> list[Hit]:
+        assert self._table is not None
+        (distinct, texts), tiles = self._captions, self._spec.tiled(query)
+        size = min(len(texts), _CAPTIONS_AT_ONCE)
+        parts = slices(texts, size)
+        scores = np.vstack([self._spec.scores(self._run.variables, part, tiles, size) for part in parts])[distinct, 0]
+        rows = _best(scores, top)
+        found = zip(scores[rows].tolist(), self._table.take(rows).to_pylist(), strict=True)
+        return [Hit(score, str(self._photo_folder / row["image"]), row["caption"]) for score, row in found]
+
+    @functools.cached_property
+    def _photo_tiles(self) -> ImageTiles:
+        return self._spec.tiled(self._photos[1])
+
+    @functools.cached_property
+    def _photos(self) -> tuple[list[Path], np.ndarray]:
+        return self._photos_of_folder() if self._table is None else self._photos_of_dataset(self._table)
+
+    def _photos_of_dataset(self, table: pa.Table) -> tuple[list[Path], np.ndarray]:
+        names, store = table["image"].unique().to_pylist(), self._store
+        rows = self._spec.feature_rows(table, store)
+        rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
+
+        def encode(items: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            yield items, self._spec.encode_stored(self._run.variables, store, rows[items])
+
+        _, encodings = self._cached("photos", [f"{name} {store.written_at}" for name in names], encode)
+        return [self._photo_folder / name for name in names], encodings
+
+    def _photos_of_folder(self) -> tuple[list[Path], np.ndarray]:
+        visible = (
+            path for path in self._folder.rglob("*") if "/." not in f"/{path.relative_to(self._folder).as_posix()}"
+        )
+        files = [file for file in photos_among(visible) if file.is_file()]
+        stamps = [str(file_stamp(file, str(file.relative_to(self._folder)))) for file in files]
+        items, encodings = self._cached("photos", stamps, functools.partial(self._encode_files, files))
+        if unreadable := [files[item] for item in np.setdiff1d(np.arange(len(files)), items)]:
+            logger.warning("Left out photos that cannot be read (%d): %s", len(unreadable), first_few(unreadable))
+        if not len(items):
+            raise UserError(f"{self._folder} holds no photos that can be read, and is no data set.")
+        return [files[item] for item in items], encodings
+
+    def _encode_files(self, files: Sequence[Path], items: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        run, extractor = self._run, self._run.extractor
+
+        def decoded(item: int) -> Any:
+            try:
+                return load_photo(files[item], extractor.size)
+            except UserError:
+                return None
+
+        bar = tqdm(desc="encode", total=len(items), unit=" photos", leave=False, delay=1, disable=None)
+        with ThreadPoolExecutor() as pool, bar:
+            for chunk in np.array_split(items, -(-len(items) // _PHOTOS_AT_ONCE)):
+                photos = dict(zip(chunk, pool.map(decoded, chunk), strict=True))
+                read = [item for item in chunk if photos[item]]
+                if read:
+                    batches = run.photo_features([photos[item] for item in read], [files[item] for item in read])
+                    features = np.concatenate(list(batches))
+                    yield np.array(read), self._spec.encode_images(run.variables, [features], _PHOTOS_AT_ONCE)
+                bar.update(len(chunk))
+
+    @functools.cached_property
+    def _captions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns which distinct caption each one is, and the encodings of those."""
+        assert self._table is not None
+        tokens = self._run.vocabulary.encode(self._table["caption"].to_pylist(), self._run.config.text.max_words)
+        tokens, distinct = np.unique(tokens, axis=0, return_inverse=True)
+
+        def encode(items: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            yield items, self._spec.encode_texts(self._run.variables, tokens[items])
+
+        return distinct, self._cached("captions", [row.tobytes().hex() for row in tokens], encode)[1]
+
+    def _cached(self, side: str, stamps: list[str], encode: Callable) -> tuple[np.ndarray, np.ndarray]:
+        name = hashlib.sha256(ascii([str(self._folder.resolve()), self._split]).encode()).hexdigest()[:16]
+        weights = hashlib.sha256()  # They change as a run goes on training.
+        for leaf in jax.tree.leaves(self._run.variables):
+            weights.update(np.asarray(leaf).tobytes())
+        prefix = weights.hexdigest()
+        # An export is for publishing, and these tell of the user's own photos.
+        home = platformdirs.user_cache_path("mutan-jax") if is_export(self._run.folder) else self._run.folder
+        file = home / "galleries" / f"{name}-{side}.safetensors"
+        return cached_encodings(file, [prefix + stamp for stamp in stamps], encode)
+
+
+def _best(scores: np.ndarray, top: int) -> np.ndarray:
+    return np.argsort(-scores, kind="stable")[:top]

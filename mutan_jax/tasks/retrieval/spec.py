@@ -1,0 +1,149 @@
+"""A matcher's loss, its encodings, and its scores of all captions against all images, in tiles."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Key
+
+from mutan_jax import losses
+from mutan_jax.aliases import Batch, Report
+from mutan_jax.errors import UserError
+from mutan_jax.features.source import Features
+from mutan_jax.metrics.ranking import DIRECTIONS, recall_sum
+from mutan_jax.nn.collectives import all_gather, local_rows
+from mutan_jax.parallel import devices
+from mutan_jax.parallel.devices import even_size, slices
+from mutan_jax.runs.overlap import ScoredSplit
+from mutan_jax.runs.spec import Member, Spec
+from mutan_jax.tasks.retrieval.config import RetrievalConfig
+from mutan_jax.tasks.retrieval.negatives import batch_scores
+from mutan_jax.tasks.retrieval.ranking import recall_report
+from mutan_jax.training.step import Variables
+
+TILE_CAPTIONS = 256  # On each device.
+
+
+class ImageTiles(NamedTuple):
+    """Encoded images on the devices, in tiles of one shape."""
+
+    tiles: Sequence[Array]
+    total: int
+
+
+class RetrievalSpec(Spec[RetrievalConfig]):
+    TITLE, SCORE = "Image-sentence retrieval", "Sum of recalls"
+
+    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
+        config, axis = self.config.loss, devices.BATCH_AXIS
+        layout = axis, self.config.batch_size, self.config.accumulation
+        # The padding is cut off by size: a mask would cost a pass over the features.
+        pairs = {name: rows for name, rows in batch.items() if name != "valid"}
+        scores, negatives = batch_scores(self.model, variables, pairs, keys, config.negatives, config.similar, *layout)
+        if config.kind == "softmax":
+            per_pair = losses.softmax_loss(scores, negatives)
+        elif config.kind == "sampled_hinge":
+            first_key = jax.random.wrap_key_data(all_gather(jax.random.key_data(keys), axis)[0])
+            per_pair = losses.sampled_hinge_loss(scores, negatives, first_key, config.margin)
+        else:
+            hinge = losses.hardest_hinge_loss if config.kind == "hardest_hinge" else losses.hinge_loss
+            per_pair = hinge(scores, negatives, config.margin)
+        return {"loss": per_pair.take(local_rows(len(keys), axis), mode="clip")}
+
+    def evaluate(
+        self, members: Sequence[Member], split: ScoredSplit, tile: int | None = None, rules: str | None = None
+    ) -> Report:
+        """Returns recall and median rank in both directions. A tile is at most `tile` captions by as many images."""
+        if rules:
+            raise UserError(f"The rules are those of VQA accuracy, and {members[0].name} is a retrieval run.")
+        return split.report(lambda captions: recall_report([member.on(captions) for member in members], tile))
+
+    def headline(self, report: Report) -> dict[str, float]:
+        return {"recall_sum": recall_sum(report)} | {f"{way}_r1": report[way]["r1"] for way in DIRECTIONS}
+
+    def score_lines(self, report: Report) -> Iterator[str]:
+        yield from _recall_lines(f"All {report['images']:,} images and {report['captions']:,} captions", report)
+        if folds := report.get("mean_over_folds_of_1000"):
+            yield from _recall_lines(f"Mean over {folds['folds']} folds of 1,000 images", folds)
+
+    def program(self, variables: Variables) -> tuple[Callable[[Array, Array], Array], str]:
+        encode_text, encode_image, score = (
+            self.on_one_example(variables, method) for method in ("encode_text", "encode_image", "scores")
+        )
+
+        def scores(tokens: Array, features: Array) -> Array:
+            texts, images = jax.vmap(encode_text)(tokens), jax.vmap(encode_image)(features)
+
+            def row(text: Array) -> Array:
+                return jax.vmap(functools.partial(score, text))(images[:, None])[:, 0]
+
+            # Unless a score is a dot product, all pairs at once would not fit in memory.
+            return jax.vmap(row)(texts) if self.model.factored else jax.lax.map(row, texts)
+
+        return scores, "captions, images"
+
+    def encode_texts(self, variables: Variables, tokens: np.ndarray) -> np.ndarray:
+        size = even_size(len(tokens), TILE_CAPTIONS * jax.local_device_count())
+        return _joined(self._encode_text, variables, slices(tokens, size), size)
+
+    def encode_images(self, variables: Variables, features: Iterable[np.ndarray], batch_size: int) -> np.ndarray:
+        return _joined(self._encode_image, variables, features, batch_size)
+
+    def encode_stored(self, variables: Variables, store: Features, rows: np.ndarray) -> np.ndarray:
+        size = even_size(len(rows), self.rows_at_once())
+        return self.encode_images(variables, map(store.gather, slices(rows, size)), size)
+
+    def tiled(self, images: np.ndarray, tile: int | None = None) -> ImageTiles:
+        """By default a tile has as many images as keep the work on its pairs within some hundred megabytes."""
+        regions = math.prod(images.shape[1:-1])
+        size = even_size(len(images), tile or (8192 if self.model.factored else math.ceil(256 / regions)))
+        tiles = [devices.pad_rows(part, size)[None] for part in slices(images, size)]
+        return ImageTiles(jax.device_put(tiles, devices.replicated()), len(images))
+
+    def scores(
+        self, variables: Variables, texts: np.ndarray, images: ImageTiles, rows: int
+    ) -> Float[np.ndarray, "captions images"]:
+        """Scores up to `rows` encoded captions, which are shared among the devices, against all the images."""
+        padded = devices.spread(texts, rows)
+        started = (self._scores((variables, tile), padded) for tile in images.tiles)
+        return np.hstack([np.asarray(tile) for tile in devices.ahead(started, 1)])[: len(texts), : images.total]
+
+    def score_blocks(
+        self, variables: Variables, tokens: np.ndarray, images: ImageTiles, tile: int | None = None
+    ) -> Iterator[Float[np.ndarray, "captions images"]]:
+        """Yields the rows of the score matrix, a tile's captions at a time."""
+        size = even_size(len(tokens), tile or TILE_CAPTIONS * jax.local_device_count())
+        for texts in devices.map_batches(self._encode_text, variables, slices(tokens, size), size):
+            yield self.scores(variables, texts, images, size)
+
+    @functools.cached_property
+    def _encode_text(self) -> Callable:
+        return devices.data_parallel(functools.partial(self.model.apply, method="encode_text"))
+
+    @functools.cached_property
+    def _encode_image(self) -> Callable:
+        return devices.data_parallel(functools.partial(self.model.apply, method="encode_image"))
+
+    @functools.cached_property
+    def _scores(self) -> Callable:
+        def tile(shared: tuple[Variables, Array], texts: Array) -> Any:
+            return self.model.apply(shared[0], texts, shared[1], method="scores")
+
+        return devices.data_parallel(tile)
+
+
+def _recall_lines(title: str, report: Report) -> Iterator[str]:
+    yield from (title, f"{'':20}    R@1    R@5   R@10  median rank")
+    for direction in DIRECTIONS:
+        r1, r5, r10, median = report[direction].values()
+        yield f"  {direction.replace('_', ' '):18} {r1:6.1f} {r5:6.1f} {r10:6.1f} {median:12g}"
+
+
+def _joined(compiled: Callable, variables: Variables, batches: Iterable[np.ndarray], size: int) -> np.ndarray:
+    """Encodings leave in float32, which holds bfloat16 exactly and which NumPy can store."""
+    return np.concatenate(
+        list(devices.map_batches(compiled, variables, batches, size)), dtype=np.float32, casting="unsafe"
+    )

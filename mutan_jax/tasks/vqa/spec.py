@@ -1,0 +1,119 @@
+"""A VQA model's loss, and its answers to a split's questions, alone or in an ensemble."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Key
+from tqdm import tqdm
+
+from mutan_jax.aliases import Batch, Report
+from mutan_jax.errors import UserError
+from mutan_jax.losses import answer_loss
+from mutan_jax.metrics import accuracy
+from mutan_jax.metrics.report import question_scores
+from mutan_jax.models import VqaOutput
+from mutan_jax.parallel import devices, hosts
+from mutan_jax.parallel.devices import even_size, slices
+from mutan_jax.runs.overlap import ScoredSplit
+from mutan_jax.runs.spec import Inputs, Member, Spec
+from mutan_jax.tasks.vqa.config import VqaConfig
+from mutan_jax.tasks.vqa.groups import by_image
+from mutan_jax.tasks.vqa.scoring import accuracy_lines, given_answers
+from mutan_jax.training.step import Variables
+
+_QUESTIONS_AT_ONCE = 24_000  # More share more prefixes. These take about a gigabyte.
+_COST_OF_A_GRID, _COST_OF_A_VECTOR = 12, 0.7  # In units of the work on one question after its encoder.
+
+
+class VqaSpec(Spec[VqaConfig]):
+    TITLE, SCORE = "Visual question answering", "Accuracy"
+
+    def apply(self, variables: Variables, batch: Batch, keys: Array | None = None) -> VqaOutput:
+        return self.model.apply(variables, batch["tokens"], batch["features"], keys=keys)
+
+    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
+        logits = self.apply(variables, batch, keys).logits
+        return {"loss": answer_loss(logits, batch["labels"], batch["weights"], self.config.answers.smoothing)}
+
+    def evaluate(self, members: Sequence[Member], split: ScoredSplit, rules: str | None = None) -> Report:
+        """Counts every question, whether or not the model could have given its answer."""
+        given = given_answers(split)
+        columns = [split.examples[name].to_pylist() for name in ("answer_type", "question_type")]
+        columns[:0] = likeliest_answers(members), given
+        metric = split.dataset.metric, str(rules or self.config.answers.rules)
+
+        def of_some(chosen: np.ndarray) -> Report:
+            ours, theirs, *types = (list(itertools.compress(column, chosen)) for column in columns)
+            return accuracy(ours, theirs, *metric, *types)
+
+        return split.report(of_some)
+
+    def score_each(self, predictions: Sequence[str], split: ScoredSplit) -> Float[np.ndarray, "questions"]:
+        """Returns each answer's score, in percent."""
+        scores = question_scores(predictions, given_answers(split), split.dataset.metric, self.config.answers.rules)
+        return 100 * np.array(scores)
+
+    def headline(self, report: Report) -> dict[str, float]:
+        return {"accuracy": report["accuracy"]}
+
+    def score_lines(self, report: Report) -> Iterator[str]:
+        return accuracy_lines(report)
+
+    def program(self, variables: Variables) -> tuple[Callable[[Array, Array], Array], str]:
+        apply, axes = super().program(variables)
+        return lambda tokens, features: cast(VqaOutput, apply(tokens, features)).logits, axes
+
+    def logits(
+        self, variables: Variables, inputs: Inputs, rows: np.ndarray, size: int
+    ) -> Float[np.ndarray, "rows answers"]:
+        """Takes up to `size` questions, which share the work on their prefixes and on their images."""
+        at_once = size if self.model.encoder.shares_work else min(size, self.rows_at_once())
+        parts = list(devices.map_batches(self._encode, variables, slices(inputs.tokens[rows], at_once), at_once))
+        q, images = parts[0] if len(parts) == 1 else np.concatenate(parts), inputs.feature_rows[rows]
+        groups = by_image(images, _COST_OF_A_GRID if self.model.attention else _COST_OF_A_VECTOR)
+        at_once = even_size(len(groups), math.ceil(self.rows_at_once() / groups.shape[1]))
+        batches = ((q[part], inputs.store.gather(images[part[:, 0]])) for part in slices(groups, at_once))
+        logits = np.empty((len(rows), len(self.vocabulary.answers)), np.float32)
+        answered = devices.map_batches(self._answer, variables, batches, at_once)
+        for part, found in zip(slices(groups, at_once), answered, strict=True):
+            logits[part] = found
+        return logits
+
+    @functools.cached_property
+    def _encode(self) -> Callable:
+        return devices.data_parallel(
+            functools.partial(self.model.apply, method=lambda model, tokens: model.encoder.encode_many(tokens))
+        )
+
+    @functools.cached_property
+    def _answer(self) -> Callable:
+        def answer(variables: Variables, batch: tuple[Float[Array, "images questions h"], Array]) -> Array:
+            """What does not depend on the question is left out of the `vmap`, and so is done once."""
+            q, features = batch
+            return jax.vmap(lambda q: self.model.apply(variables, q, features, method="answer").logits, 1, 1)(q)
+
+        return devices.data_parallel(answer)
+
+
+def likeliest_answers(members: Sequence[Member]) -> list[str]:
+    """Answers each question by the mean logits of models that have the same answers. Each host answers its share."""
+    first, _, inputs, name = members[0]
+    for other in members:
+        if other.spec.vocabulary.answers != first.vocabulary.answers:
+            raise UserError(
+                f"{name} and {other.name} have other lists of answers, so their logits cannot be averaged. "
+                "Train an ensemble's members on the same first --data, with the same splits and answers.classes."
+            )
+    own = np.arange(len(inputs.tokens))[hosts.share(len(inputs.tokens))]
+    size, choices = even_size(len(own), _QUESTIONS_AT_ONCE), []
+    with tqdm(desc="answer", total=len(own), unit=" questions", leave=False, delay=2, disable=None) as bar:
+        for rows in slices(own, size):
+            logits = (spec.logits(variables, inputs, rows, size) for spec, variables, inputs, _ in members)
+            choices.append(functools.reduce(np.add, logits).argmax(axis=-1))
+            bar.update(len(rows))
+    return [first.vocabulary.answers[choice] for choice in hosts.concatenate(choices)]

@@ -1,0 +1,1 @@
+"""From sentences to word ids, and the vectors that words start from."""

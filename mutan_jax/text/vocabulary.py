@@ -1,0 +1,54 @@
+"""Words and their ids."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from mutan_jax.errors import UserError
+from mutan_jax.text.tokenizer import pieces, require_short, tokenize
+
+UNKNOWN_WORD = "UNK"  # No real word collides with it: they are all lower-case.
+
+
+def commonest(items: Iterable[str], min_count: int = 1) -> list[str]:
+    """Orders distinct items by falling count, and ties alphabetically so that the input's order never matters."""
+    counts = collections.Counter(items)
+    return sorted((item for item in counts if counts[item] >= min_count), key=lambda item: (-counts[item], item))
+
+
+def common_words(sentences: Iterable[str], min_count: int) -> list[str]:
+    return [UNKNOWN_WORD, *commonest(itertools.chain.from_iterable(map(Vocabulary([]).words_of, sentences)), min_count)]
+
+
+class Vocabulary:
+    """The words that a model knows, with ids from 1 (0 pads), and the answers that it can give, with ids from 0."""
+
+    def __init__(self, words: Sequence[str], answers: Sequence[str] = ()) -> None:
+        self.words, self.answers = list(words), list(answers)
+        self.word_ids = {word: index for index, word in enumerate(words, start=1)}
+
+    def words_of(self, sentence: str) -> list[str]:
+        """A word that the model knows stays whole."""
+        if sentence.isascii():
+            return tokenize(sentence)
+        return [piece for word in tokenize(sentence) for piece in ([word] if word in self.word_ids else pieces(word))]
+
+    def encode(self, sentences: Sequence[str], max_words: int) -> Int[np.ndarray, "batch words"]:
+        """Returns each sentence's first `max_words` ids, padded to the longest."""
+        unknown = self.word_ids[UNKNOWN_WORD]
+        tokens = np.zeros((len(sentences), max_words), np.int32)
+        for row, sentence in zip(tokens, sentences, strict=True):
+            ids = [self.word_ids.get(word, unknown) for word in self.words_of(sentence)[:max_words]]
+            row[: len(ids)] = ids
+        return np.ascontiguousarray(tokens[:, : tokens.any(axis=0).sum()])
+
+    def encode_query(self, sentence: str, max_words: int) -> tuple[Int[np.ndarray, "1 max_words"], list[str]]:
+        """Returns a batch of one, always as wide so that it is compiled for once, and the words that are unknown."""
+        words = self.words_of(require_short(sentence, "The sentence"))[:max_words]
+        if not words:
+            raise UserError(f"The sentence {sentence!r} has no words.")
+        tokens = np.pad(self.encode([sentence], max_words), [(0, 0), (0, max_words - len(words))])
+        return tokens, [word for word in words if word not in self.word_ids]

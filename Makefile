@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 # uv finds or fetches the Python that .python-version names. Where it is not installed, any python3 can get it.
 OWN_UV := .uv/bin/uv
 UV ?= $(or $(shell command -v uv),$(OWN_UV))
-INSTALL := $(UV) pip install --quiet --python $(VENV)
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(VENV)
 
 .PHONY: demo test test-full benchmark
 

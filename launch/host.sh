@@ -35,7 +35,8 @@ do_install() {
   command -v uv >/dev/null || act python3 -m pip install --quiet --target "$home/uv" uv
   act cd "$checkout"
   act uv venv --quiet --clear --python "$(<"$checkout/.python-version")" "$home/venv"
-  act uv pip install --quiet --python "$home/venv" --reinstall-package mutan-jax -r requirements.txt ".[${1:-tpu}]"
+  act uv pip install --quiet --compile-bytecode --python "$home/venv" --reinstall-package mutan-jax \
+    -r requirements.txt ".[${1:-tpu}]"
 }
 
 do_stage() {

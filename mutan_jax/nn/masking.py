@@ -1,8 +1,5 @@
 """The rows of a batch that do not count."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
@@ -10,7 +7,7 @@ from jaxtyping import Array, Bool
 from mutan_jax.aliases import Batch
 
 
-def fill_masked_rows(batch: Mapping[str, Any]) -> Batch:
+def fill_masked_rows(batch: Batch) -> Batch:
     """Overwrites the rows where `batch["valid"]` is false with a valid row, or with zeros if there is none.
 
     Masking the loss is not enough: a NaN in the inputs comes back in the gradient, as 0 * NaN.

@@ -14,6 +14,12 @@ refuse() {
   exit "$MISTAKE"
 }
 
+# For a failure that may pass. uv, pip and tar report one with 2, which would read as a mistake and never be retried.
+crash() {
+  say "$@"
+  return 1
+}
+
 # Prints the comment that opens the script, and exits with the given status.
 usage() {
   sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0" >&$(($1 ? 2 : 1))

@@ -5,7 +5,7 @@
 # All is kept in the folder MUTAN_HOME (~/mutan-host), and commands run there.
 #
 #   install [EXTRA]          Install Python and this checkout, with the extra `tpu` or the given one
-#   stage gs://FOLDER        Copy a data set to `data`, if there is room
+#   stage gs://FOLDER        Copy a whole data set to `data`, if there is room
 #   mount DEVICE [MODE]      Mount an ext4 disk at `disk`: read-only, or read-write
 #   run COMMAND...           Become the command, so that it gets the signals and gives the exit status
 #   start ID COMMAND...      Run it in the background, unless job ID was already started. One job at a time
@@ -32,11 +32,11 @@ gigabytes() { echo "$(($1 / 1000000000)).$(($1 / 100000000 % 10)) GB"; }
 
 do_install() {
   need_idle
-  command -v uv >/dev/null || act python3 -m pip install --quiet --target "$home/uv" uv
+  command -v uv >/dev/null || act python3 -m pip install --quiet --target "$home/uv" uv || crash "pip failed"
   act cd "$checkout"
-  act uv venv --quiet --clear --python "$(<"$checkout/.python-version")" "$home/venv"
+  act uv venv --quiet --clear --python "$(<"$checkout/.python-version")" "$home/venv" || crash "uv venv failed"
   act uv pip install --quiet --compile-bytecode --python "$home/venv" --reinstall-package mutan-jax \
-    -r requirements.txt ".[${1:-tpu}]"
+    -r requirements.txt ".[${1:-tpu}]" || crash "uv pip failed"
 }
 
 do_stage() {
@@ -55,7 +55,7 @@ do_stage() {
     free=$(df -Pk "$data" | awk 'NR == 2 { print $4 }')
     size=$((size - copied * 1024 + SPARE_BYTES)) free=$((free * 1024))
     ((size <= free)) || refuse "no room on $HOSTNAME: $url needs $(gigabytes "$size") and $(gigabytes "$free")" \
-      "are free. Attach the data as a disk, or extract it with --pooled"
+      "are free. Read it in place, with --data $url"
     echo "$url" >"$data.origin"
   fi
   act gcloud storage rsync --recursive "$url" "$data"

@@ -4,7 +4,8 @@
 # Drives a Cloud TPU slice from your own machine. See docs/launch.md.
 #
 #   run COMMAND...     create, install, data and start, then wait and print the results. Does it all again after
-#                      every preemption, and after up to K crashes (3). Joins the job if it is already running
+#                      every preemption, and after up to K crashes (3). Joins the job if it is already running.
+#                      Deletes a spot TPU that it has made, if every try to install on it fails
 #   create             Request the TPU and wait for it. Replaces one that was preempted
 #   install            Copy this checkout to every host and install it
 #   data               Mount TPU_DISK at `disk` and copy TPU_DATA to `data`, on every host
@@ -20,7 +21,7 @@
 #   TPU_SPOT           1 for spot capacity
 #   TPU_RUNTIME        The software version, if not the usual one for the type
 #   TPU_CREATE_FLAGS   More flags for `queued-resources create`, split at spaces
-#   TPU_DATA           A data set at gs://..., to copy to each boot disk
+#   TPU_DATA           A data set at gs://..., to copy whole to each boot disk. `--data gs://...` needs no copy
 #   TPU_DISK           The name of a disk to attach, in TPU_DISK_MODE (read-only), which hosts see as TPU_DEVICE
 #   TPU_POLL           Seconds between looks at the TPU (30)
 set -euo pipefail
@@ -29,9 +30,11 @@ source "$(dirname "$0")/common.sh"
 
 readonly SOURCE=mutan-host/source ARCHIVE=mutan-source.tar.gz # On each host, from the home folder.
 readonly HOST=$SOURCE/launch/host.sh
+readonly KEY=$HOME/.ssh/google_compute_engine # gcloud makes it at its first `ssh`.
 readonly MAX_MISSES=10 # Looks in a row that may fail before that counts as a crash.
 : "${TPU_DISK_MODE:=read-only}" "${TPU_DEVICE:=/dev/disk/by-id/google-persistent-disk-1}" "${TPU_POLL:=30}"
 state='' seen='' jobs='' scratch=''
+unused='' # Set from when this script requests a TPU until its code is installed there.
 
 # `run` calls these functions where `set -e` does not apply, so each passes on its failures itself.
 
@@ -85,6 +88,21 @@ plan_request() {
   request+=(${more[@]+"${more[@]}"})
 }
 
+# The service would refuse these too, but only once the request has waited for its capacity.
+check_disk() {
+  local type size=${TPU_TYPE##*-} per_host=8 # v4 and v5p count cores, and v5e chips.
+  [[ ${TPU_DISK:-} ]] || return 0
+  type=$(act gcloud compute disks describe "$TPU_DISK" '--format=value(type.basename())' \
+    "--project=$TPU_PROJECT" "--zone=$TPU_ZONE") || return
+  local advice="Use a hyperdisk-ml, or no disk and --data gs://..."
+  case $type:$TPU_TYPE in
+    pd-*:v6e-*) refuse "$TPU_DISK is a $type, which does not attach to v6e. $advice" ;;
+    *:v5litepod-*) per_host=4 ;;
+  esac
+  [[ $type != pd-balanced ]] || ((size / per_host <= 10)) ||
+    refuse "$TPU_DISK is a $type, which ten hosts can share at most, and $TPU_TYPE has $((size / per_host)). $advice"
+}
+
 create() {
   local requested='' shown='' misses=0
   while true; do
@@ -99,9 +117,10 @@ create() {
     case $state in
       ACTIVE) return 0 ;;
       '')
+        check_disk || return
         tpus queued-resources create "$TPU_NAME" "${request[@]}" >&2 || return
         [[ ! $dry_run ]] || return 0
-        requested=1
+        requested=1 unused=1
         ;;
       SUSPENDED | FAILED)
         [[ $state != FAILED || ! $requested ]] || { tpus queued-resources describe "$TPU_NAME" >&2; return 1; }
@@ -126,8 +145,12 @@ pack() {
 }
 
 install() {
+  # To several hosts, `scp` refuses to copy if an agent runs and lacks the key.
+  [[ ! ${SSH_AUTH_SOCK:-} ]] || act ssh-add -T "$KEY.pub" 2>/dev/null || act ssh-add "$KEY" || true
   tpus tpu-vm scp "$scratch/$ARCHIVE" "$TPU_NAME:$ARCHIVE" --worker=all || return
-  on_hosts "rm -rf $SOURCE && mkdir -p $SOURCE && tar -xzf $ARCHIVE -C $SOURCE && bash $HOST install"
+  on_hosts "rm -rf $SOURCE && mkdir -p $SOURCE && tar -xzf $ARCHIVE -C $SOURCE && bash $HOST install" ||
+    crash "the install failed" || return
+  unused=
 }
 
 data() {
@@ -171,7 +194,7 @@ join_or_start() {
   if [[ ! $running ]]; then
     { install && data && start "$@"; } >&2
   elif [[ $running == "$(digest "$@")".* ]]; then
-    id=$running
+    id=$running unused=''
   else
     refuse "another job is running on $TPU_NAME; wait for it, or stop it first"
   fi
@@ -194,7 +217,13 @@ run() {
     attempt "$@" && status=0 || status=$?
     should_repeat "$status" "$retries" || break
   done
-  [[ $dry_run || $state != ACTIVE ]] || say "$TPU_NAME is billed until: $0 delete"
+  [[ ! $dry_run && $state == ACTIVE ]] || return "$status"
+  # Nothing is on it. Capacity that is not spot may have taken days to get, so only its owner gives that up.
+  if [[ $unused && ${TPU_SPOT:-0} == 1 ]] && is_crash "$status" && delete --yes >&2; then
+    say "$TPU_NAME could not be set up, and was deleted"
+  else
+    say "$TPU_NAME is billed until: $0 delete"
+  fi
   return "$status"
 }
 

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 
 import pytest
 
@@ -18,7 +19,7 @@ STAND_INS = {
     "gcloud": ["gcloud"],
     "mutan": ["mutan"],
     "slurm": ["sbatch", "srun", "scontrol"],
-    "system": ["python3", "df", "sudo", "mountpoint"],
+    "system": ["python3", "df", "sudo", "mountpoint", "ssh-add"],
 }
 HARMLESS = (
     "awk bash cat cksum cp date dirname du flock grep gzip ls mkdir mktemp rm sed setsid sh sleep tail tar touch tr"
@@ -173,6 +174,7 @@ def test_local_processes_share_a_coordinator_and_only_the_first_has_stdout(world
         ("--grace=0", "wait,3", 3, 1),
         ("--retries=1", "134,late-2", 2, 1),
         ("--retries=1", "1,1", 1, 2),
+        ("--retries=1", "69,69", 69, 2),
         ("--retries=0", "75,134 0,0", 0, 2),
     ],
 )
@@ -241,6 +243,51 @@ def test_a_failed_tpu_job_shows_its_logs_and_keeps_the_tpu(world, plan, status, 
     assert "progress of 1" in world.run("tpu", "--retries=0", "run", *TRAIN, PLAN=plan, status=status).stderr
     assert len(world.starts()) == 2 * starts
     assert not world.calls("--spot") + world.calls("resources delete")
+
+
+def test_a_failed_install_and_a_passing_storage_error_are_retried_on_the_same_tpu(world):
+    env = {"TPU_SPOT": "1", "FAILED_INSTALLS": "1", "PLAN": "69,69 0,0"}
+    assert world.run("tpu", "run", *TRAIN, **env).stdout == "result\n"
+    assert len(world.calls("resources create")) == 1
+    assert not world.calls("resources delete")
+
+
+@pytest.mark.parametrize(("spot", "made_before", "kept"), [("1", False, False), ("1", True, True), ("0", False, True)])
+def test_only_a_new_spot_tpu_is_deleted_when_no_install_succeeds(world, spot, made_before, kept):
+    if made_before:
+        world.run("tpu", "create", TPU_SPOT=spot)
+    failed = world.run("tpu", "--retries=1", "run", *TRAIN, TPU_SPOT=spot, FAILED_INSTALLS="99", status=1)
+    assert len(world.calls("uv pip")) == 4
+    assert (world.folder / "state").exists() == ("is billed until" in failed.stderr) == kept
+
+
+def test_a_failed_install_on_any_host_is_no_mistake(world):
+    world.run("host", "install", FAILED_INSTALLS="1", status=1)
+
+
+def test_hosts_get_every_file_that_the_build_names_and_the_agent_gets_the_key_once(world):
+    world.run("tpu", "create")
+    for _ in range(2):
+        world.run("tpu", "install", SSH_AUTH_SOCK=str(world.folder / "socket"))
+    assert len(world.calls(f"ssh-add {world.folder}")) == 1
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for name in [project["readme"], *project["license-files"]]:
+        assert world.read(f"hosts/1/mutan-host/source/{name}") == (ROOT / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("tpu", "disk", "message"),
+    [
+        ("v6e-4", "pd-balanced", "does not attach to v6e"),
+        ("v5litepod-64", "pd-balanced", "v5litepod-64 has 16"),
+        ("v5p-64", "pd-balanced", ""),
+        ("v6e-256", "hyperdisk-ml", ""),
+    ],
+)
+def test_no_tpu_is_requested_with_a_disk_that_it_cannot_attach(world, tpu, disk, message):
+    finished = world.run("tpu", "create", TPU_TYPE=tpu, TPU_DISK="vqa", DISK_TYPE=disk, status=2 if message else 0)
+    assert message in finished.stderr
+    assert bool(world.calls("resources create")) == (not message)
 
 
 def test_a_request_that_fails_is_explained_and_tried_a_bounded_number_of_times(world):

@@ -1,4 +1,4 @@
-"""The one exception for problems that a user can put right."""
+"""The exceptions that need no traceback: for problems that a user can put right, and for those that may pass."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,10 @@ from collections.abc import Iterable, Sequence
 
 class UserError(Exception):
     """Bad input or a bad setting. The message names the place and the cause, so it needs no traceback."""
+
+
+class TransientError(Exception):
+    """Storage failed in a way that may pass, so the same call is worth repeating."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UserError:

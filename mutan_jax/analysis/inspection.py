@@ -1,7 +1,6 @@
 """What a data set or a run holds, in the figures that explain a poor result before it is trained for."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +35,7 @@ def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> Re
     found = find_run(folder)
     if (found / MANIFEST).is_file():
         return _of_run(found, data, rows)
-    if not Path(folder, datasets.MANIFEST).is_file():
+    if not (found / datasets.MANIFEST).is_file():
         raise UserError(f"{folder} is neither a data set nor a run: it has no {datasets.MANIFEST} or {MANIFEST}.")
     if data:
         raise UserError(f"--data is for a run, and {folder} is a data set.")

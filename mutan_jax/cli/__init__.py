@@ -5,15 +5,20 @@ import functools
 import io
 import logging
 import os
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mutan_jax.cli.arguments import parse
-from mutan_jax.cli.process import set_up_process
-from mutan_jax.errors import UserError
+from mutan_jax.cli.process import keep_only_shared_compilations, set_up_process
+from mutan_jax.errors import TransientError, UserError
+from mutan_jax.storage.buckets import bucket_errors
 
 logger = logging.getLogger("mutan_jax")
+
+_TRANSIENT_STATUS = 69  # EX_UNAVAILABLE. The launchers retry it a few times, and 75 without end.
+_OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED: .*(memory|allocat).*", re.IGNORECASE)
 
 
 def program() -> int:
@@ -28,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
-    for name in ("absl", "asyncio"):  # Through these, Orbax logs a traceback for each array of a save that fails.
+    for name in ("absl", "asyncio", "gcsfs"):  # These log a traceback for each array or request that fails.
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A caption or a file name need not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -52,10 +57,11 @@ def _run(command: Callable, plugin: Sequence[str] = (), as_json: bool = False, *
 
 def _status_of(work: Callable[[], None]) -> int:
     try:
-        work()
-    except (UserError, OSError) as error:
+        with _memory_errors(), bucket_errors():
+            work()
+    except (UserError, OSError, TransientError) as error:
         print(f"mutan: {error}", file=sys.stderr)
-        return 2
+        return _TRANSIENT_STATUS if isinstance(error, TransientError) else 2
     except KeyboardInterrupt:
         print("mutan: interrupted. Repeat the command to continue.", file=sys.stderr)
         return 130
@@ -64,7 +70,19 @@ def _status_of(work: Callable[[], None]) -> int:
     return 0
 
 
+@contextlib.contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:  # JAX raises either.
+        if not (found := _OUT_OF_MEMORY.match(str(error))):
+            raise
+        advice = "Stop other programs that use it, or set JAX_PLATFORMS=cpu. For `extract`, a lower --size needs less."
+        raise UserError(f"A device ran out of memory ({found[0].rstrip('.')}). {advice}") from error
+
+
 def _status_as_one_host(work: Callable[[], None], name: str, job: dict[str, Any]) -> int:
+    keep_only_shared_compilations()
     from mutan_jax.parallel import hosts
 
     def joined_work() -> None:

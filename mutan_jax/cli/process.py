@@ -9,6 +9,7 @@ import warnings
 import platformdirs
 
 _HUGE_PAGES = "glibc.malloc.hugetlb"
+_COMPILED = str(platformdirs.user_cache_path("mutan-jax") / "compiled")
 
 
 def set_up_process() -> None:
@@ -22,13 +23,22 @@ def set_up_process() -> None:
 def keep_compilations() -> None:
     """Takes effect where JAX is imported later."""
     cache = {
-        "JAX_COMPILATION_CACHE_DIR": platformdirs.user_cache_path("mutan-jax") / "compiled",
+        "JAX_COMPILATION_CACHE_DIR": _COMPILED,
         "JAX_COMPILATION_CACHE_MAX_SIZE": 2**30,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0.02,
     }
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ.update({name: os.environ.get(name, str(value)) for name, value in cache.items()})
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It then compiles.
+
+
+def keep_only_shared_compilations() -> None:
+    """For a job of several hosts, before JAX is imported. A cache that the user names is taken to be shared.
+
+    Only host 0 writes a cache. GPUs autotune together, so those that compile would wait for ever for one that need not.
+    """
+    if os.environ.get("JAX_COMPILATION_CACHE_DIR") == _COMPILED:
+        del os.environ["JAX_COMPILATION_CACHE_DIR"]
 
 
 def _report_unraisable(unraisable: sys.UnraisableHookArgs) -> None:

@@ -1,5 +1,6 @@
-"""A prepared data set: one memory-mapped table of columns per split."""
+"""A prepared data set: one table of columns per split, memory-mapped if it is local."""
 
+import functools
 import hashlib
 import itertools
 from pathlib import Path
@@ -10,8 +11,8 @@ import pyarrow as pa
 from mutan_jax.aliases import Manifest
 from mutan_jax.data.records import KINDS, RecordKind
 from mutan_jax.errors import UserError, unknown
-from mutan_jax.storage.paths import PathLike
-from mutan_jax.storage.reading import reading_manifest
+from mutan_jax.storage.paths import AnyPath, PathLike, as_path
+from mutan_jax.storage.reading import read_bytes, reading_manifest
 from mutan_jax.storage.writing import write_json, writing
 
 FORMAT = 3
@@ -20,10 +21,10 @@ SPLITS = ("train", "val", "test", "test-dev")
 
 
 class Dataset:
-    """A folder written by `mutan prepare`."""
+    """A folder written by `mutan prepare`, or a copy of one in a bucket."""
 
     def __init__(self, folder: PathLike) -> None:
-        self.folder = Path(folder)
+        self.folder = as_path(folder)
         if not (self.folder / MANIFEST).is_file():
             raise UserError(f"{self.folder} is not a prepared data set: it has no {MANIFEST}. See `mutan prepare`.")
         with reading_manifest(self.folder / MANIFEST, FORMAT, "Prepare the data set again.") as manifest:
@@ -35,7 +36,8 @@ class Dataset:
         self.name: str = manifest.get("name", "")
         self.coco_ids: dict[str, int] | None = manifest.get("coco_ids", {})  # None where they exist but are unknown.
         self.metric: str = manifest["metric"]
-        self.photos = self.folder / manifest["photos"]  # Absolute, unless they came out of the records.
+        photos = Path(manifest["photos"])  # Absolute, unless they came out of the records.
+        self.photos: AnyPath = photos if photos.is_absolute() else self.folder / photos
         self.left_out: dict[str, list[str]] = manifest.get("left_out", {})
         self.counts: dict[str, int] = {split: about["count"] for split, about in manifest["splits"].items()}
         self.digests: dict[str, str] = {split: about["sha256"] for split, about in manifest["splits"].items()}
@@ -64,7 +66,7 @@ class Dataset:
         return self
 
     @property
-    def features_folder(self) -> Path:
+    def features_folder(self) -> AnyPath:
         return self.folder / "features"
 
     def split(self, name: str) -> pa.Table:
@@ -72,6 +74,8 @@ class Dataset:
             raise unknown(f"split of {self.folder}:", name, self.counts)
         file = _table_file(self.folder, name)
         try:
+            if not isinstance(file, Path):
+                return _downloaded(file, self.digests[name])
             return pa.ipc.open_file(pa.memory_map(str(file))).read_all()
         except (OSError, pa.ArrowInvalid) as error:
             raise UserError(f"{file} is missing or damaged ({error}). Prepare the data set again.") from error
@@ -96,8 +100,14 @@ class Dataset:
         return {f"{a} and {b}": sorted(both) for a, b in pairs if (both := images[a] & images[b])}
 
 
-def _table_file(folder: Path, split: str) -> Path:
+def _table_file(folder: AnyPath, split: str) -> AnyPath:
     return folder / "columns" / f"{split}.arrow"
+
+
+@functools.lru_cache(maxsize=2 * len(SPLITS))
+def _downloaded(file: AnyPath, digest: str) -> pa.Table:
+    """A command opens a split many times. The `digest` tells it from one that was prepared anew."""
+    return pa.ipc.open_file(read_bytes(file)).read_all()
 
 
 def _digest(table: pa.Table) -> str:

@@ -11,14 +11,16 @@ from jaxtyping import UInt64
 
 from mutan_jax.data.names import PHOTO_SUFFIXES, match_names
 from mutan_jax.errors import UserError, first_few
-from mutan_jax.storage.paths import Zipped
+from mutan_jax.storage.paths import AnyPath, Zipped
 from mutan_jax.storage.reading import read_bytes, zipped_files
 
 UNKNOWN = 0  # In place of a digest.
 
 
-def locate_photos(folder: Path, names: Collection[str]) -> dict[str, Path | Zipped]:
-    """Returns the photos that exist: as files, or else in the folder's zips."""
+def locate_photos(folder: AnyPath, names: Collection[str]) -> dict[str, Path | Zipped]:
+    """Returns the photos that exist: as files, or else in the folder's zips. Those in a bucket are not read."""
+    if not isinstance(folder, Path):
+        return {}
     found: dict[str, Path | Zipped] = {**locate_files(folder, names)}
     if len(found) < len(names):
         members = (member for archive in sorted(folder.glob("[!.]*.zip")) for member in zipped_files(archive))
@@ -65,7 +67,7 @@ def file_digests(files: Sequence[Path | Zipped | None]) -> UInt64[np.ndarray, "f
         return np.fromiter(pool.map(digest, files), np.uint64)
 
 
-def photos_at_hand(folder: Path, names: Sequence[str]) -> dict[str, Path | Zipped]:
+def photos_at_hand(folder: AnyPath, names: Sequence[str]) -> dict[str, Path | Zipped]:
     """Is `locate_photos` for work that goes on without photos. `extract` is where a doubtful name is refused."""
     try:
         return locate_photos(folder, names)

@@ -17,7 +17,7 @@ from mutan_jax.data.splits import arranged
 from mutan_jax.data.tensorflow import tf, tfds
 from mutan_jax.errors import UserError, first_few, unknown
 from mutan_jax.storage.outputs import require_new_folder
-from mutan_jax.storage.paths import PathLike
+from mutan_jax.storage.paths import PathLike, local_data
 from mutan_jax.storage.writing import sole_writer, writing
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
         out: a new or empty folder.
         options: for `table` and `tfds`, those of `sources.table.Options`, such as `columns={"image": "Foto"}`.
     """
-    source, out = Path(source), Path(out)
+    source, out = Path(source), local_data(out)
     if format not in _TABLES:
         format = _checked(format, source, options)
     if format != "tfds" and not source.exists():

@@ -22,7 +22,7 @@ from mutan_jax.features.writer import StoreWriter
 from mutan_jax.models.resnet import STRIDE
 from mutan_jax.nn.backend import for_cpu
 from mutan_jax.parallel import devices, hosts
-from mutan_jax.storage.paths import PathLike
+from mutan_jax.storage.paths import PathLike, local_data
 
 logger = logging.getLogger(__name__)
 
@@ -108,20 +108,21 @@ def extract(
         stages: how many of the ResNet's last stages give channels.
     """
     with hosts.together():
-        dataset, kinds = Dataset(data), ["pooled"] if pooled else ["grid", "pooled"]
+        dataset, kinds = Dataset(local_data(data)), ["pooled"] if pooled else ["grid", "pooled"]
         extractor = Extractor(backbone, size, relu, kinds, stages)
     names, folder = dataset.images(), Path(images or dataset.photos)
+    store = Path(dataset.features_folder)
 
     def photo_digests(held: Sequence[str]) -> np.ndarray:
         """The photos that were extracted need no longer be at hand, but a folder without any is a mistake."""
         found = photos_at_hand(folder, held)
         return file_digests(find_photos(folder, held) if images and not found else list(map(found.get, held)))
 
-    with hosts.sole_job(dataset.features_folder):
+    with hosts.sole_job(store):
         shapes = extractor.shapes()
-        writer = StoreWriter(dataset.features_folder, names, shapes, extractor.origin, photo_digests=photo_digests)
+        writer = StoreWriter(store, names, shapes, extractor.origin, photo_digests=photo_digests)
         if writer.held:
-            logger.info("%s already holds %d of %d photos", dataset.features_folder, writer.held, len(names))
+            logger.info("%s already holds %d of %d photos", store, writer.held, len(names))
         with hosts.together():
             photos = find_photos(folder, writer.missing)
         with hosts.together(), tqdm(desc="extract", total=len(photos), unit=" photos", disable=None) as bar:
@@ -130,4 +131,4 @@ def extract(
                 writer.append(features, file_digests(batch))
                 bar.update(len(batch))
         writer.finish()
-    logger.info("Extracted %s: %s", dataset.features_folder, extractor.shapes())
+    logger.info("Extracted %s: %s", store, extractor.shapes())

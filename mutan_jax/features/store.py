@@ -1,6 +1,7 @@
 """Image features, once per image and in float16, in `.npy` shards."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ from mutan_jax.aliases import Manifest, Origin
 from mutan_jax.data.photo_files import UNKNOWN, digest_of
 from mutan_jax.errors import UserError
 from mutan_jax.features.origins import feature_facts
-from mutan_jax.features.shards import DIGESTS, DTYPE, aligned_empty, shards_of
-from mutan_jax.storage.reading import reading_manifest
+from mutan_jax.features.shards import DIGESTS, DTYPE, Shard, aligned_empty, shards_of
+from mutan_jax.storage import buckets
+from mutan_jax.storage.paths import AnyPath, version_of
+from mutan_jax.storage.reading import read_bytes, reading_manifest
 
 FORMAT = 2
 SOURCE, POOLED = 0, 1  # The columns of a store's digests: of the photo's file or the imported grid, and of the mean.
@@ -19,9 +22,9 @@ COMPLETE, PENDING = "store.json", "pending.json"  # One file: renaming it is wha
 
 
 class FeatureStore:
-    """One kind of a store's features: `grid` or `pooled`."""
+    """One kind of a store's features, `grid` or `pooled`, on a disk or in a bucket."""
 
-    def __init__(self, folder: Path, kind: str) -> None:
+    def __init__(self, folder: AnyPath, kind: str) -> None:
         if not (folder / COMPLETE).is_file():
             state = "is incomplete" if (folder / PENDING).is_file() else "holds no features"
             raise UserError(f"{folder} {state}. Run `mutan extract {folder.parent}`, or `mutan import-features`.")
@@ -32,12 +35,12 @@ class FeatureStore:
                 "or choose a model without attention."
             )
         self.folder, self.kind = folder, kind
-        self.written_at = (folder / COMPLETE).stat().st_mtime_ns
+        self.written_at = version_of(folder / COMPLETE)
         self.origin: Origin = manifest["origin"]
         self.shape: tuple[int, ...] = tuple(manifest["shapes"][kind])
         self.images: list[str] = manifest["images"]
         self._shard_rows: int = manifest["shard_rows"]
-        self._shards = [shard.open() for shard in shards_of(folder, manifest, kind)]
+        self._shards = _map_shards(folder, lambda shard: shard.open(), shards_of(folder, manifest, kind))
         self.digests = stored_digests(folder, manifest)
 
     def of_kind(self, kind: str) -> FeatureStore:
@@ -50,10 +53,20 @@ class FeatureStore:
     def gather(self, rows: np.ndarray) -> np.ndarray:
         features = aligned_empty((len(rows), *self.shape))
         shards, offsets = np.divmod(rows, self._shard_rows)
-        for shard in np.unique(shards):
+
+        def read(shard: int) -> None:
             places = np.flatnonzero(shards == shard)
             self._shards[shard].read(offsets[places], features, places)
+
+        _map_shards(self.folder, read, np.unique(shards))
         return features
+
+
+def _map_shards[Item, Result](
+    folder: AnyPath, function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
+    """A bucket is slow to answer, so its shards are all asked at once."""
+    return list(map(function, items)) if isinstance(folder, Path) else buckets.map_in_threads(function, items)
 
 
 def row_digests(features: np.ndarray) -> np.ndarray:
@@ -61,22 +74,23 @@ def row_digests(features: np.ndarray) -> np.ndarray:
     return np.array([digest_of(row.tobytes().rstrip(b"\0")) for row in features], np.uint64)
 
 
-def stored_digests(folder: Path, manifest: Manifest) -> np.ndarray:
+def stored_digests(folder: AnyPath, manifest: Manifest) -> np.ndarray:
     """Returns two for each image. Those of a shard that is absent or cut short are unknown."""
-    return np.concatenate(
-        [
-            np.load(shard.file) if shard.rows_written() == shard.shape[0] else np.full(shard.shape, UNKNOWN, np.uint64)
-            for shard in shards_of(folder, manifest, DIGESTS)
-        ]
-    )
+
+    def read(shard: Shard) -> np.ndarray:
+        if shard.rows_written() < shard.shape[0]:
+            return np.full(shard.shape, UNKNOWN, np.uint64)
+        return np.load(io.BytesIO(read_bytes(shard.file)))
+
+    return np.concatenate(_map_shards(folder, read, shards_of(folder, manifest, DIGESTS)))
 
 
-def read_store_manifest(file: Path) -> Manifest:
+def read_store_manifest(file: AnyPath) -> Manifest:
     with reading_manifest(file, FORMAT, f"Delete {file.parent}, and extract or import the features again.") as manifest:
         return manifest | {key: manifest[key] for key in ("origin", "shapes", "shard_rows", "images")}
 
 
-def store_summary(folder: Path) -> dict[str, Any] | None:
+def store_summary(folder: AnyPath) -> dict[str, Any] | None:
     """Says what a store holds, or will once it is complete."""
     file = manifest_file(folder)
     if file is None:
@@ -86,7 +100,7 @@ def store_summary(folder: Path) -> dict[str, Any] | None:
     return about | {"images": len(manifest["images"]), "complete": file.name == COMPLETE}
 
 
-def manifest_file(folder: Path) -> Path | None:
+def manifest_file(folder: AnyPath) -> AnyPath | None:
     return next((folder / name for name in (COMPLETE, PENDING) if (folder / name).is_file()), None)
 
 

@@ -19,8 +19,9 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from mutan_jax.errors import UserError, first_few
+from mutan_jax.errors import TransientError, UserError, first_few
 from mutan_jax.parallel.devices import BATCH_AXIS, mesh_of
+from mutan_jax.storage.buckets import bucket_errors
 from mutan_jax.storage.paths import AnyPath
 from mutan_jax.storage.writing import sole_writer, write_atomically
 
@@ -54,6 +55,16 @@ def joined(
     jax.devices()  # The hosts exchange their devices, with a short time limit.
     yield
     gather(None)  # JAX's own farewell waits only five minutes for the slowest host.
+
+
+def require_joined() -> None:
+    """The hosts of a TPU pod see each other's devices even if they never joined, but then cannot meet."""
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise UserError(
+            f"This machine is one of {jax.process_count()} hosts. Give `train`, `evaluate`, `predict` or `extract` "
+            "--distributed on all of them, or in Python call `jax.distributed.initialize` first. "
+            "To use this host's CPU alone, set JAX_PLATFORMS=cpu."
+        )
 
 
 def leave_soon(status: int) -> None:
@@ -96,6 +107,7 @@ def _exchange(content: bytes) -> list[bytes]:
     """The hosts first meet at JAX's coordinator, as the devices' collectives give up on one that is minutes late."""
     from orbax.checkpoint import multihost  # It takes a second to import.
 
+    require_joined()
     multihost.get_barrier_sync_fn()(key=f"mutan-{next(_rounds)}", timeout_ms=_A_WEEK_IN_MS)
     sizes = _stacked(np.array([len(content)], np.uint32))[:, 0].tolist()
     width = 2 ** max(_SMALLEST_MESSAGE, *sizes).bit_length()  # So that few sizes are compiled for.
@@ -114,17 +126,21 @@ def _stacked(row: np.ndarray) -> np.ndarray:
 def together() -> Iterator[None]:
     """Ends once every host has run the block, and fails on all if it fails on any. It may not itself wait for them."""
     if jax.process_count() == 1:
-        yield
+        with bucket_errors():
+            yield
         return
+    require_joined()
     problem = None
     try:
-        yield
-    except (UserError, OSError) as error:
-        problem = str(error)
+        with bucket_errors():
+            yield
+    except (UserError, OSError, TransientError) as error:
+        problem = {"message": str(error), "transient": isinstance(error, TransientError)}
     problems = gather(problem)
-    if failed := [host for host, each in enumerate(problems) if each is not None]:
-        where = "" if len(failed) == len(problems) else f"On host {first_few(failed)}: "
-        raise UserError(where + problems[failed[0]])
+    for kind, transient in ((UserError, False), (TransientError, True)):  # A mistake would outlast any retry.
+        if failed := [host for host, each in enumerate(problems) if each and each["transient"] == transient]:
+            where = "" if len(failed) == len(problems) else f"On host {first_few(failed)}: "
+            raise kind(where + problems[failed[0]]["message"])
 
 
 def require_same(facts: Mapping[str, Any]) -> None:

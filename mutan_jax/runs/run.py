@@ -29,7 +29,7 @@ from mutan_jax.runs.spec import Member, Spec
 from mutan_jax.runs.weights import read_weights
 from mutan_jax.storage.hub import CONFIG, WEIGHTS
 from mutan_jax.storage.outputs import require_output
-from mutan_jax.storage.paths import AnyPath, PathLike
+from mutan_jax.storage.paths import AnyPath, PathLike, as_path
 
 Image = Photo | np.ndarray | jax.Array  # A file, a Pillow image, or an array of its features.
 
@@ -53,7 +53,7 @@ class Run[S: Spec]:
             raise UserError(
                 f"{self.folder} has no data set of its own. Give `search` or `serve` a --gallery, and others --data."
             )
-        if data is None and not Path(folder).exists():
+        if data is None and not as_path(folder).exists():
             raise UserError(
                 f"{self.folder} was trained on {folder}, which is no longer there. "
                 "Give it with --data, or to `search` with --gallery."

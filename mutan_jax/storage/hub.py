@@ -6,7 +6,7 @@ from pathlib import Path
 import huggingface_hub
 
 from mutan_jax.errors import UserError
-from mutan_jax.storage.paths import AnyPath, as_path
+from mutan_jax.storage.paths import AnyPath, as_path, resolved
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 
@@ -14,7 +14,7 @@ WEIGHTS, CONFIG = "model.safetensors", "config.json"
 def model_folder(role: str, name: str, files: Sequence[str], revision: str | None = None) -> AnyPath:
     """Returns the folder `name`, or else one with these `files` of the hub's model of that name."""
     if as_path(name).is_dir():
-        return as_path(name).resolve()
+        return resolved(as_path(name))
     if Path(name).is_absolute():
         raise UserError(f"The {role}'s folder {name} does not exist.")
     return download(role, name, files, revision)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mutan_jax.errors import UserError
-from mutan_jax.storage.paths import AnyPath, PathLike, as_path
+from mutan_jax.storage.paths import AnyPath, PathLike, as_path, resolved
 from mutan_jax.storage.writing import writing
 
 # What is ours in a folder, by the name of its manifest.
@@ -18,7 +18,7 @@ _STORED = {
 
 def require_output(out: PathLike, inputs: Iterable[object] = ()) -> None:
     """Refuses a file that cannot be written, is one of the `inputs`, or is part of any run or data set."""
-    file = as_path(out).resolve()
+    file = resolved(as_path(out))
     if file.is_dir():
         raise UserError(f"Cannot write {out}: Is a directory. Give the name of a file.")
     _require_not_stored(file, out)
@@ -35,7 +35,7 @@ def require_not_input(out: PathLike, inputs: Iterable[object]) -> None:
 
 
 def require_new_folder(out: PathLike) -> None:
-    folder = as_path(out).resolve()
+    folder = resolved(as_path(out))
     _require_not_stored(folder, out)
     if isinstance(folder, Path):
         _require_writable(folder, out)

@@ -14,6 +14,7 @@ from typing import Any
 import chardet
 
 from mutan_jax.errors import UserError
+from mutan_jax.storage.buckets import bucket_errors
 from mutan_jax.storage.paths import AnyPath, Zipped
 
 logger = logging.getLogger(__name__)
@@ -23,9 +24,10 @@ _ENCODINGS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC  # 
 
 def read_bytes(path: AnyPath | Zipped) -> bytes:
     try:
-        return path.read_bytes()
+        with bucket_errors():
+            return path.read_bytes()
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}") from error
+        raise UserError(f"Cannot read {path}: {error.strerror or type(error).__name__}") from error
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
 

@@ -10,6 +10,7 @@ from typing import Any
 import filelock
 
 from mutan_jax.errors import UserError
+from mutan_jax.storage.buckets import bucket_errors
 from mutan_jax.storage.paths import AnyPath
 
 
@@ -18,7 +19,8 @@ def writing(path: AnyPath, *library_errors: type[Exception]) -> Iterator[None]:
     """Adds the path to a failure to write: the system's own error for a full disk has none."""
     failures: tuple[type[Exception], ...] = (OSError, *library_errors)
     try:
-        yield
+        with bucket_errors():
+            yield
     except failures as error:
         raise UserError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}") from error
 

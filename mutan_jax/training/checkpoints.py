@@ -11,9 +11,10 @@ import jax
 import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
-from mutan_jax.errors import UserError
+from mutan_jax.errors import TransientError, UserError
 from mutan_jax.parallel import devices, hosts
-from mutan_jax.storage.paths import AnyPath
+from mutan_jax.storage.buckets import bucket_errors
+from mutan_jax.storage.paths import AnyPath, resolved
 from mutan_jax.storage.writing import writing
 from mutan_jax.training.curves import LINES, validated_steps
 
@@ -28,8 +29,9 @@ class Checkpoint:
     """
 
     def __init__(self, run: AnyPath, name: str, writable: bool = False) -> None:
+        hosts.require_joined()
         self._run = run
-        self.folder = (run.resolve() if isinstance(run, Path) else run) / "checkpoints" / name
+        self.folder = resolved(run) / "checkpoints" / name
         host = jax.process_index()
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.LatestN(1) if writable and name != "kept" else None,
@@ -117,7 +119,10 @@ class Checkpoint:
     @contextlib.contextmanager
     def _reading(self, step: int) -> Iterator[None]:
         try:
-            yield
+            with bucket_errors():
+                yield
+        except UserError, TransientError:
+            raise
         except Exception as error:  # Orbax re-raises some failures to read as a bare Exception.
             problem = f"{self.folder / str(step)} is damaged or does not fit the run's config ({_cause(error)})"
             raise UserError(f"{problem}. {self._advice()}") from error

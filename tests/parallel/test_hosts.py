@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -12,7 +14,7 @@ from mutan_jax.cli.arguments import parse
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.features.store import FeatureStore
 from tests import toy
-from tests.jobs import Job, command, run_program, train_command
+from tests.jobs import Job, command, environment, run_program, train_command
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +95,59 @@ for changes in {list(cases.values())}:
     assert first == second
     assert [line for message, line in zip(cases, first.splitlines(), strict=True) if message not in line] == []
     assert not toy.contents(tmp_path / "run")
+
+
+def test_a_passing_failure_on_one_host_is_one_on_all_unless_another_has_a_mistake():
+    program = """
+import jax
+from mutan_jax.errors import UserError
+for errors in ([None, TimeoutError("slow")], [ConnectionResetError("reset"), UserError("misspelt")]):
+    try:
+        with hosts.together():
+            if error := errors[jax.process_index()]:
+                raise error
+    except Exception as error:
+        print(type(error).__name__, error)
+"""
+    first, second = run_program(program, hosts=2, devices=1)
+    assert first == second
+    passing, mistake = first.splitlines()
+    assert passing.startswith("TransientError On host 1: Storage did not answer, which may pass: slow.")
+    assert mistake == "UserError On host 1: misspelt"
+
+
+def test_a_host_of_a_pod_that_has_not_joined_is_told_how_to(run, data, mutan, monkeypatch, tmp_path):
+    monkeypatch.setattr(jax, "process_count", lambda: 4)  # As libtpu has it, with or without a coordinator.
+    train = ["train", "--config", "tiny_vqa", "--data", data, "--workdir", tmp_path]
+    for arguments in (train, ["evaluate", run], ["extract", data], ["inspect", run]):
+        assert "--distributed on all of them" in mutan(*arguments, status=2).err
+
+
+@pytest.mark.parametrize("kind", [jax.errors.JaxRuntimeError, ValueError])
+def test_a_device_out_of_memory_is_a_message(kind, mutan, monkeypatch):
+    def extract(**_):
+        raise kind("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.\nBuffer 1: ...")
+
+    monkeypatch.setattr(mutan_jax, "extract", extract, raising=False)
+    (message,) = mutan("extract", "data", status=2).err.splitlines()
+    assert "A device ran out of memory" in message
+
+
+@pytest.mark.parametrize("named", [None, "/shared/compiled"])
+def test_hosts_use_no_cache_of_compiled_code_but_one_that_the_user_names(named):
+    program = """
+from mutan_jax import cli
+def joined(work):
+    import jax
+    print(jax.config.jax_compilation_cache_dir)
+cli._status_of = joined
+cli.program()
+"""
+    env = {name: value for name, value in environment(1).items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    env |= {"JAX_COMPILATION_CACHE_DIR": named} if named else {}
+    place = ["--coordinator", "127.0.0.1:1", "--num-processes", "2", "--process-id", "0"]
+    printed = subprocess.check_output([sys.executable, "-c", program, "evaluate", "run", *place], env=env, text=True)
+    assert printed == f"{named}\n"
 
 
 @pytest.mark.slow

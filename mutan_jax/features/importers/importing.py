@@ -18,7 +18,7 @@ from mutan_jax.features.importers.layouts import SUFFIXES, Listing, Shape, list_
 from mutan_jax.features.importers.scan import CaptionIndex
 from mutan_jax.features.store import to_float16
 from mutan_jax.features.writer import StoreWriter
-from mutan_jax.storage.paths import PathLike, file_stamp
+from mutan_jax.storage.paths import PathLike, file_stamp, local_data
 from mutan_jax.storage.writing import sole_writer
 
 logger = logging.getLogger(__name__)
@@ -55,25 +55,24 @@ def import_features(
     """
     if channels not in (None, "first", "last"):
         raise unknown("place of the channels", str(channels), ["first", "last"])
-    dataset = Dataset(data)
+    dataset = Dataset(local_data(data))
+    store = Path(dataset.features_folder)
     listings = _listings(dataset, [Path(file) for file in files], Path(names) if names else None, pooled)
     entries = _entries(dataset, listings)
     shape = _common_shape(entries, channels)
     shapes = {"pooled": shape[-1:]} if pooled or len(shape) == 1 else {"grid": shape, "pooled": shape[-1:]}
     label = origin or _digest(next(listing for listing in listings if listing.names))
-    with sole_writer(dataset.features_folder):
-        writer = StoreWriter(
-            dataset.features_folder, list(entries), shapes, {"imported": label}, _stamp(listings, entries, channels)
-        )
+    with sole_writer(store):
+        writer = StoreWriter(store, list(entries), shapes, {"imported": label}, _stamp(listings, entries, channels))
         if writer.held:
-            logger.info("%s already holds %d of %d images", dataset.features_folder, writer.held, len(entries))
+            logger.info("%s already holds %d of %d images", store, writer.held, len(entries))
         rows = _stored_rows({name: entries[name] for name in writer.missing}, shapes, channels)
         with tqdm(desc="import", total=len(writer.missing), unit=" images", disable=None) as bar:
             while chunk := list(itertools.islice(rows, max(1, _VALUES_AT_ONCE // math.prod(shape)))):
                 writer.append({kind: np.stack([row[kind] for row in chunk]) for kind in shapes})
                 bar.update(len(chunk))
         writer.finish()
-    logger.info("Imported %s as %s: %s", dataset.features_folder, label, shapes)
+    logger.info("Imported %s as %s: %s", store, label, shapes)
 
 
 def _listings(dataset: Dataset, paths: Sequence[Path], names: Path | None, pooled: bool) -> list[Listing]:

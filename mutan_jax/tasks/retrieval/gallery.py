@@ -24,7 +24,7 @@ from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.parallel.devices import slices
 from mutan_jax.runs.run import Image, Run
 from mutan_jax.runs.weights import is_export
-from mutan_jax.storage.paths import PathLike, file_stamp
+from mutan_jax.storage.paths import AnyPath, PathLike, as_path, file_stamp, resolved
 from mutan_jax.tasks.retrieval.cache import cached_encodings
 from mutan_jax.tasks.retrieval.spec import ImageTiles, RetrievalSpec
 
@@ -52,7 +52,7 @@ class Gallery:
 
     def __init__(self, run: Run[RetrievalSpec], source: PathLike | None, split: str | None) -> None:
         self._run, self._spec, self._split = run, run.spec, split
-        if source is None or Path(source, MANIFEST).exists():
+        if source is None or (as_path(source) / MANIFEST).exists():
             dataset = run.dataset(source)
             self._folder, self._photo_folder, self._store = dataset.folder, dataset.photos, run.store(dataset)
             self._table = pa.concat_tables(map(dataset.split, [split] if split else dataset.counts))
@@ -120,10 +120,10 @@ class Gallery:
         return self._spec.tiled(self._photos[1])
 
     @functools.cached_property
-    def _photos(self) -> tuple[list[Path], np.ndarray]:
+    def _photos(self) -> tuple[Sequence[AnyPath], np.ndarray]:
         return self._photos_of_folder() if self._table is None else self._photos_of_dataset(self._table)
 
-    def _photos_of_dataset(self, table: pa.Table) -> tuple[list[Path], np.ndarray]:
+    def _photos_of_dataset(self, table: pa.Table) -> tuple[list[AnyPath], np.ndarray]:
         names, store = table["image"].unique().to_pylist(), self._store
         rows = self._spec.feature_rows(table, store)
         rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
@@ -135,9 +135,8 @@ class Gallery:
         return [self._photo_folder / name for name in names], encodings
 
     def _photos_of_folder(self) -> tuple[list[Path], np.ndarray]:
-        visible = (
-            path for path in self._folder.rglob("*") if "/." not in f"/{path.relative_to(self._folder).as_posix()}"
-        )
+        folder = Path(self._folder)
+        visible = (path for path in folder.rglob("*") if "/." not in f"/{path.relative_to(folder).as_posix()}")
         files = [file for file in photos_among(visible) if file.is_file()]
         stamps = [str(file_stamp(file, str(file.relative_to(self._folder)))) for file in files]
         items, encodings = self._cached("photos", stamps, functools.partial(self._encode_files, files))
@@ -180,7 +179,7 @@ class Gallery:
         return distinct, self._cached("captions", [row.tobytes().hex() for row in tokens], encode)[1]
 
     def _cached(self, side: str, stamps: list[str], encode: Callable) -> tuple[np.ndarray, np.ndarray]:
-        name = hashlib.sha256(ascii([str(self._folder.resolve()), self._split]).encode()).hexdigest()[:16]
+        name = hashlib.sha256(ascii([str(resolved(self._folder)), self._split]).encode()).hexdigest()[:16]
         weights = hashlib.sha256()  # They change as a run goes on training.
         for leaf in jax.tree.leaves(self._run.variables):
             weights.update(np.asarray(leaf).tobytes())

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
@@ -18,7 +17,7 @@ from mutan_jax.fusion.registry import BUILT_IN
 from mutan_jax.runs.overlap import Learnt, Overlap, keys_of, recovered, vqa_alias
 from mutan_jax.runs.spec import Spec
 from mutan_jax.storage.outputs import require_new_folder
-from mutan_jax.storage.paths import AnyPath
+from mutan_jax.storage.paths import AnyPath, as_path, resolved
 from mutan_jax.storage.reading import fields_of, read_bytes, read_json, reading_manifest
 from mutan_jax.storage.writing import sole_writer, write_atomically, write_json
 from mutan_jax.text.vocabulary import Vocabulary
@@ -39,7 +38,7 @@ RESTORE = "Restore it from a copy of the run."
 @dataclasses.dataclass(frozen=True)
 class RunRecord:
     spec: Spec
-    data: Path | None  # Where the data set was when the run last trained.
+    data: AnyPath | None  # Where the data set was when the run last trained.
     digests: dict[str, str]  # Of the splits that the run has seen.
     made_by: str = "train"  # The command.
     parent: dict[str, Any] | None = None  # The `name` and the `step` of the run whose weights this one started from.
@@ -62,10 +61,10 @@ class RunRecord:
                 manifest = _migrated(manifest, config.trained_splits)
             features, data = manifest["features"], manifest["data"]
             if features["origin"].get("backbone") == OWN_BACKBONE:
-                features["origin"]["backbone"] = str(folder.resolve() / OWN_BACKBONE)
+                features["origin"]["backbone"] = str(resolved(folder) / OWN_BACKBONE)
             return cls(
                 spec_type(config, vocabulary, tuple(features["shape"]), features["origin"]),
-                data["folder"] and Path(data["folder"]),
+                data["folder"] and as_path(data["folder"]),
                 data["sha256"],
                 manifest["made_by"],
                 manifest["parent"],
@@ -82,7 +81,7 @@ class RunRecord:
             "task": self.spec.config.task,
             "config": self.spec.config.to_dict(),
             "features": {"shape": self.spec.shape, "origin": self.spec.origin},
-            "data": {"folder": self.data and str(self.data.resolve()), "sha256": self.digests},
+            "data": {"folder": self.data and str(resolved(self.data)), "sha256": self.digests},
             "made_by": self.made_by,
             "parent": self.parent,
             "learnt": {key: photos is not None for key, photos in self.learnt.items()},
@@ -122,7 +121,7 @@ class RunRecord:
         was_held_out = self.digests.get(split) == dataset.digests.get(split)
         if was_held_out or all(photos is not None for photos in learnt.values()):
             return learnt
-        is_own = self.data is not None and self.data.resolve() == dataset.folder.resolve()
+        is_own = self.data is not None and resolved(self.data) == resolved(dataset.folder)
         if is_own and learnt.get(self.digests.get("train", ""), ()) is None:
             raise UserError(
                 f"{dataset.folder} was prepared anew since {name} was trained on it, and that run has no record of its "

@@ -52,6 +52,7 @@ class Shard:
         return self
 
     def read(self, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        """Puts the rows at some sorted `offsets` into their `places` in `out`."""
         if self._map is not None:
             if self._mapping.size() < len(self._mapping):  # A mapped page past the file's end is a SIGBUS.
                 raise self._cut_short()
@@ -99,8 +100,6 @@ class BucketShard(Shard):
         return self
 
     def read(self, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
-        order = np.argsort(offsets)
-        offsets, places = offsets[order].astype(np.int64), places[order]
         runs = self._runs(offsets)
         ranges = [(self._byte_of(offsets[run][0]), self._byte_of(offsets[run][-1] + 1)) for run in runs]
         try:
@@ -123,9 +122,8 @@ class BucketShard(Shard):
 
     def _runs(self, offsets: np.ndarray) -> list[slice]:
         """Cuts sorted offsets into runs of adjacent or equal ones, each short enough for one request."""
-        blocks = offsets * self._row_bytes // _BYTES_PER_REQUEST
-        breaks = np.flatnonzero((np.diff(offsets) > 1) | (np.diff(blocks) > 0)) + 1
-        return [slice(*ends) for ends in itertools.pairwise([0, *breaks, len(offsets)])]
+        blocks = offsets.astype(np.int64) * self._row_bytes // _BYTES_PER_REQUEST
+        return runs_between((np.diff(offsets) > 1) | (np.diff(blocks) > 0))
 
     def _byte_of(self, offset: int) -> int:
         return len(self._header) + int(offset) * self._row_bytes
@@ -139,6 +137,12 @@ def shards_of(folder: AnyPath, manifest: Manifest, kind: str) -> list[Shard]:
         shard(folder / f"{kind}-{index:05d}.npy", (min(size, total - start), *shape), dtype)
         for index, start in enumerate(range(0, total, size))
     ]
+
+
+def runs_between(breaks: np.ndarray) -> list[slice]:
+    """Cuts a sequence into runs. `breaks` says of each two neighbours whether to cut between them."""
+    starts = (np.flatnonzero(breaks) + 1).tolist()
+    return [slice(*ends) for ends in itertools.pairwise([0, *starts, len(breaks) + 1])]
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:

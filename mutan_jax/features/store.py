@@ -11,7 +11,7 @@ from mutan_jax.aliases import Manifest, Origin
 from mutan_jax.data.photo_files import UNKNOWN, digest_of
 from mutan_jax.errors import UserError
 from mutan_jax.features.origins import feature_facts
-from mutan_jax.features.shards import DIGESTS, DTYPE, Shard, aligned_empty, shards_of
+from mutan_jax.features.shards import DIGESTS, DTYPE, Shard, aligned_empty, runs_between, shards_of
 from mutan_jax.storage import buckets
 from mutan_jax.storage.paths import AnyPath, version_of
 from mutan_jax.storage.reading import read_bytes, reading_manifest
@@ -52,13 +52,14 @@ class FeatureStore:
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         features = aligned_empty((len(rows), *self.shape))
-        shards, offsets = np.divmod(rows, self._shard_rows)
+        places = np.argsort(rows)
+        shards, offsets = np.divmod(rows[places], self._shard_rows)
 
-        def read(shard: int) -> None:
-            places = np.flatnonzero(shards == shard)
-            self._shards[shard].read(offsets[places], features, places)
+        def read(run: slice) -> None:
+            self._shards[shards[run.start]].read(offsets[run], features, places[run])
 
-        _map_shards(self.folder, read, np.unique(shards))
+        if len(rows):
+            _map_shards(self.folder, read, runs_between(np.diff(shards) > 0))
         return features
 
 

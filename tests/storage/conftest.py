@@ -28,7 +28,9 @@ def bucket(_server, monkeypatch, tmp_path):
     strays |= {"https_proxy": url, "no_proxy": "127.0.0.1"}
     for name, value in (endpoints | no_credentials | strays).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setitem(fsspec.config.conf.setdefault("gcs", {}), "token", "anon")
+    # The client keeps these for good, so a request that outlives its test still comes here.
+    for name, value in {"token": "anon", "endpoint_url": url}.items():
+        monkeypatch.setitem(fsspec.config.conf.setdefault("gcs", {}), name, value)
     monkeypatch.setattr(gcs_utils, "_get_bucket_info", lambda _: gcs_utils._BucketInfo())  # It asks through gRPC.
     for client in ("_get_storage_client", "_get_storage_control_client"):
         monkeypatch.setattr(gcs_utils, client, lambda: pytest.fail("A real bucket was asked for."))

@@ -159,6 +159,12 @@ def test_a_checkpoint_that_cannot_be_reached_is_not_called_damaged(bucket, run, 
         assert_explained(mutan(*command, status=status).err, status)
 
 
+def test_what_another_host_writes_is_seen_at_once(bucket, features):
+    before = set(features.iterdir())
+    bucket.put("features/new", b"")
+    assert set(features.iterdir()) - before == {features / "new"}
+
+
 def test_a_short_outage_goes_unnoticed(bucket, features):
     store, faults = FeatureStore(features, "grid"), collections.deque([503, RESET, None])
     bucket.fault = lambda method, path: faults.popleft()

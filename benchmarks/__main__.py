@@ -14,6 +14,7 @@ PARTS = {
     "fusions": "fusions:main",
     "extract": "extract:main",
     "feed": "feed:main",
+    "host": "host:main",
     "ask": "queries:ask",
     "search": "queries:search",
     "scoring": "scoring:main",

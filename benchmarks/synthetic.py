@@ -15,25 +15,19 @@ from mutan_jax.data.records import CAPTIONS, QUESTIONS, Caption, Question
 from mutan_jax.features.writer import StoreWriter
 from mutan_jax.runs.record import RunRecord
 from mutan_jax.tasks import start_training
+from mutan_jax.tasks.retrieval.spec import RetrievalSpec
+from mutan_jax.tasks.vqa.spec import VqaSpec
 
-# How many of 48,000 real questions have 0, 1, 2, ... words.
-LENGTH_COUNTS = np.array(
-    [0, 0, 2, 1477, 5504, 12489, 9721, 9108, 4735, 2380, 1269, 619, 353, 177, 102, 49, 34, 19, 14, 9]
-)
-# The same for the 30,000 training captions of Flickr8k, cut at 30 words.
-CAPTION_LENGTH_COUNTS = np.fromstring(
-    "0 0 15 125 340 853 1949 2500 2919 3317 3311 3132 2771 2334 1864 1338 979 684 "
-    "518 369 213 138 105 80 51 36 19 10 8 9 13",
-    sep=" ",
-)
-OPENING_EXPONENTS = (2.2, 2.0, 1.9, 1.4, 1.25)  # Of the Zipf law of the word at each place, and then of all later ones.
+LENGTH_COUNTS = np.array(VqaSpec.TYPICAL.lengths)
+CAPTION_LENGTH_COUNTS = np.array(RetrievalSpec.TYPICAL.lengths)
+PREFIX_EXPONENTS = (2.2, 2.0, 1.9, 1.4, 1.25)  # Of the Zipf law of the word at each place, and then of all later ones.
 WORDS, ANSWERS, IMAGES, GRID = 13_000, 2_000, 1_000, (14, 14, 2048)
 
 
 def random_questions(random: np.random.Generator, count: int) -> list[str]:
     """Of 48,000, the distinct prefixes are 38% of all. In VQA they are a third, so these share a little less."""
     lengths = random.choice(len(LENGTH_COUNTS), count, p=LENGTH_COUNTS / LENGTH_COUNTS.sum())
-    exponents = np.array([*OPENING_EXPONENTS, *OPENING_EXPONENTS[-1:] * len(LENGTH_COUNTS)])[: len(LENGTH_COUNTS)]
+    exponents = np.array([*PREFIX_EXPONENTS, *PREFIX_EXPONENTS[-1:] * len(LENGTH_COUNTS)])[: len(LENGTH_COUNTS)]
     words = random.zipf(exponents, (count, len(exponents))) % WORDS
     return [" ".join(f"w{word}" for word in row[:length]) for row, length in zip(words.tolist(), lengths, strict=True)]
 

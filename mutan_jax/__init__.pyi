@@ -19,6 +19,7 @@ from .data.prepare import prepare as prepare
 from .display.pictures import draw_attention as draw_attention
 from .display.report import report as report
 from .display.serve import serve as serve
+from .errors import TransientError as TransientError
 from .errors import UserError as UserError
 from .features.extract import extract as extract
 from .features.importers.importing import import_features as import_features
@@ -28,6 +29,8 @@ from .losses import hinge_loss as hinge_loss
 from .losses import negatives_mask as negatives_mask
 from .losses import sampled_hinge_loss as sampled_hinge_loss
 from .losses import softmax_loss as softmax_loss
+from .planning.measure import measure as measure
+from .planning.plan import plan as plan
 from .tasks.retrieval.negatives import batch_scores as batch_scores
 from .tasks.vqa.authors.import_run import import_run as import_run
 from .tasks.vqa.scoring import score as score

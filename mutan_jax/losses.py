@@ -4,18 +4,28 @@ The ranking losses take a square matrix, in which `scores[i, j]` is that of capt
 holds the true pairs, and a mask of the entries that are `negatives`. Pair i's loss is the sum over both directions:
 its caption against other images (row i), and its image against other captions (column i).
 A score of -inf is masked: it is no negative, and a pair whose own score it is has no loss.
+With a `shard`, each device gives only its own rows of both matrices, and gets the loss of those pairs.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
+from mutan_jax.nn.collectives import pmax, psum
 from mutan_jax.nn.precision import at_least_float32
 
 Scores = Float[Array, "batch batch"]
 Negatives = Bool[Array, "batch batch"]
+
+
+class Shard(NamedTuple):
+    """The rows of the matrix that this device holds. A place past the last marks padding, which has no negatives."""
+
+    places: Int[Array, "rows"]
+    axis_name: str | None
 
 
 def answer_loss(
@@ -45,47 +55,81 @@ def negatives_mask(images: Int[Array, "batch"]) -> Negatives:
     return images[:, None] != images[None, :]
 
 
-def hinge_loss(scores: Scores, negatives: Negatives, margin: float = 0.5) -> Float[Array, "batch"]:
+def hinge_loss(
+    scores: Scores, negatives: Negatives, margin: float = 0.5, shard: Shard | None = None
+) -> Float[Array, "batch"]:
     """Returns the sum of max(0, margin - true score + negative's score) over all negatives."""
-    return _both_ways(lambda gaps: jax.nn.relu(margin + gaps).sum(axis=-1), scores, negatives)
+    return _total(way.sum(jax.nn.relu(margin + way.gaps)) for way in _both_ways(scores, negatives, shard))
 
 
-def hardest_hinge_loss(scores: Scores, negatives: Negatives, margin: float = 0.5) -> Float[Array, "batch"]:
+def hardest_hinge_loss(
+    scores: Scores, negatives: Negatives, margin: float = 0.5, shard: Shard | None = None
+) -> Float[Array, "batch"]:
     """Returns the hinge at the best-scoring negative alone (Faghri et al., 2018)."""
-    return _both_ways(lambda gaps: jax.nn.relu(margin + gaps.max(axis=-1)), scores, negatives)
+    return _total(_hinge_at(way.gaps, way, margin) for way in _both_ways(scores, negatives, shard))
 
 
 def sampled_hinge_loss(
-    scores: Scores, negatives: Negatives, key: Key[Array, ""], margin: float = 0.5
+    scores: Scores, negatives: Negatives, key: Key[Array, ""], margin: float = 0.5, shard: Shard | None = None
 ) -> Float[Array, "batch"]:
     """Returns the hinge at one negative image and one negative caption, drawn uniformly: m-CNN's own loss."""
-    keys = iter(jax.random.split(key))  # One for each direction.
-
-    def at_the_drawn(gaps: Array) -> Array:
-        drawn = jnp.where(jnp.isneginf(gaps), -1, jax.random.uniform(next(keys), gaps.shape)).argmax(
-            axis=-1, keepdims=True
-        )
-        return jax.nn.relu(margin + jnp.take_along_axis(gaps, drawn, axis=-1)[:, 0])
-
-    return _both_ways(at_the_drawn, scores, negatives)
+    by_row, by_column = _both_ways(scores, negatives, shard)
+    row_draws, column_draws = (jax.random.uniform(each, scores.shape[1:] * 2) for each in jax.random.split(key))
+    own = slice(None) if shard is None else shard.places
+    draws = (by_row, row_draws[own]), (by_column, column_draws[:, own])
+    return _total(_hinge_at(jnp.where(jnp.isneginf(way.gaps), -1, drawn), way, margin) for way, drawn in draws)
 
 
-def softmax_loss(scores: Scores, negatives: Negatives, temperature: float | Array = 1.0) -> Float[Array, "batch"]:
+def softmax_loss(
+    scores: Scores, negatives: Negatives, temperature: float | Array = 1.0, shard: Shard | None = None
+) -> Float[Array, "batch"]:
     """Returns the cross-entropy of picking the true pair out from its negatives."""
 
-    def cross_entropy(gaps: Array) -> Array:
+    def cross_entropy(way: _Direction) -> Array:
         may_be_learnt = isinstance(temperature, jax.Array)  # Its gradient would be 0 * -inf at each masked gap.
-        logits = gaps / (jnp.where(jnp.isneginf(gaps), 1, temperature) if may_be_learnt else temperature)
-        return jax.nn.logsumexp(jnp.pad(logits, [(0, 0), (1, 0)]), axis=-1)  # The true pair's gap is 0.
+        logits = way.gaps / (jnp.where(jnp.isneginf(way.gaps), 1, temperature) if may_be_learnt else temperature)
+        peak = way.max(logits).clip(0)  # The true pair's logit is 0.
+        own_peak = peak[way.queries, 0]
+        return own_peak + jnp.log(jnp.exp(-own_peak) + way.sum(jnp.exp(logits - peak)))
 
-    return _both_ways(cross_entropy, scores, negatives)
+    return _total(map(cross_entropy, _both_ways(scores, negatives, shard)))
 
 
-def _both_ways(loss: Callable[[Array], Array], scores: Scores, negatives: Negatives) -> Float[Array, "batch"]:
-    """Gives `loss` each negative's score less the true pair's, and -inf in place of all that are no negatives."""
-    if scores.ndim != 2 or not scores.shape == scores.shape[::-1] == negatives.shape:
+def _total(directions: Iterable[Array]) -> Array:
+    by_row, by_column = directions
+    return by_row + by_column
+
+
+class _Direction(NamedTuple):
+    """`gaps` are each negative's score less the true pair's, and -inf in place of all that are no negatives."""
+
+    gaps: Float[Array, "queries candidates"]
+    axis_name: str | None  # Over which the candidates are spread.
+    queries: Array | slice  # Those whose loss is this device's.
+
+    def sum(self, x: Array) -> Array:
+        return psum(x.sum(axis=-1), self.axis_name)[self.queries]
+
+    def max(self, x: Array) -> Array:
+        return pmax(x.max(axis=-1, keepdims=True), self.axis_name)
+
+
+def _hinge_at(priority: Array, way: _Direction, margin: float) -> Array:
+    """Takes the candidate of the highest priority, or the mean of those that tie."""
+    chosen = ~(priority < way.max(priority))
+    return way.sum(jnp.where(chosen, jax.nn.relu(margin + way.gaps), 0)) / way.sum(chosen)
+
+
+def _both_ways(scores: Scores, negatives: Negatives, shard: Shard | None) -> tuple[_Direction, _Direction]:
+    places, axis_name = shard or Shard(jnp.arange(len(scores)), None)
+    if scores.shape != negatives.shape or scores.ndim != 2 or (not shard and len(scores) != scores.shape[1]):
         raise ValueError(f"The scores and the mask must be one square shape, not {scores.shape} and {negatives.shape}.")
-    scores = at_least_float32(jnp.asarray(scores))
-    negatives, true = negatives & ~jnp.eye(len(scores), dtype=bool), jnp.diagonal(scores)[:, None]
+    scores, size = at_least_float32(jnp.asarray(scores)), scores.shape[1]
+    negatives = negatives & (places[:, None] != jnp.arange(size))
+    true = jnp.take_along_axis(scores, places[:, None], axis=1, mode="clip")
     true = jnp.where(jnp.isneginf(true), jnp.inf, true)  # So that all gaps of a masked pair are -inf.
-    return loss(jnp.where(negatives, scores - true, -jnp.inf)) + loss(jnp.where(negatives.T, scores.T - true, -jnp.inf))
+    all_true = psum(jnp.zeros(size, true.dtype).at[places].set(true[:, 0], mode="drop"), axis_name)
+    return (
+        _Direction(jnp.where(negatives, scores - true, -jnp.inf), None, slice(None)),
+        _Direction(jnp.where(negatives, scores - all_true, -jnp.inf).T, axis_name, places),
+    )

@@ -11,6 +11,7 @@ from mutan_jax.aliases import Report
 from mutan_jax.errors import UserError, unknown
 from mutan_jax.fusion import Fusion, with_rank_mask
 from mutan_jax.metrics.report import rows_by_type
+from mutan_jax.nn.precision import matmul_precision
 from mutan_jax.runs.run import Image, Run, open_split
 from mutan_jax.storage.paths import PathLike
 from mutan_jax.tasks.vqa.run import VqaRun
@@ -63,6 +64,7 @@ def attention_by_rank(run: VqaRun, image: Image, question: str) -> Float[np.ndar
     tokens, _ = run.vocabulary.encode_query(question, run.config.text.max_words)
 
     @jax.jit
+    @matmul_precision(run.config.compute_dtype)
     def looks(variables: Any) -> Any:
         def with_mask(mask: Any) -> Any:
             return run.model.apply(with_rank_mask(variables, mask, "attention"), tokens, features).attention[0]

@@ -87,10 +87,10 @@ def _status_as_one_host(work: Callable[[], None], name: str, job: dict[str, Any]
 
     def joined_work() -> None:
         with hosts.joined(**job):
-            hosts.require_same({"the command": name})
             logger.setLevel(logging.INFO if hosts.is_leader() else logging.ERROR)
             results = os.dup(1) if hosts.is_leader() else os.open(os.devnull, os.O_WRONLY)
             os.dup2(2, 1)  # Gloo and NCCL print notices from native code, which would spoil the results.
+            hosts.require_same({"the command": name})
             with os.fdopen(results, "w", errors="backslashreplace") as out, contextlib.redirect_stdout(out):
                 work()
 

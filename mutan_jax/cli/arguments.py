@@ -22,7 +22,7 @@ def parse(argv: Sequence[str]) -> tuple[Callable, dict[str, Any], dict[str, Any]
     command = options.pop("command")
     words = iter(rest)
     for word in words:
-        if command not in (commands.train, analyses.sweep) or not word.startswith(_OVERRIDE):
+        if command not in (commands.train, commands.plan, analyses.sweep) or not word.startswith(_OVERRIDE):
             parser.error(f"unrecognized argument: {word}")
         key, has_value, value = word.removeprefix(_OVERRIDE).partition("=")
         options.setdefault("overrides", {})[key] = value if has_value else next(words, "")
@@ -111,6 +111,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", metavar="DATA", required=True, action="append", help="a data set; more add training questions")
     add("--init-from", metavar="RUN", help="start from this run's weights")
     add("--workdir", metavar="RUN", required=True, help="the run folder, local or gs://")
+
+    add = command(commands.plan, "Change a setting with --config.KEY=VALUE.")
+    add("--config", metavar="PRESET_OR_FILE", required=True, help="a preset or a Python file")
+    add("--chips", metavar="TYPE-COUNT", help="such as v5e-32 or h100-8; also v4, v5p, v6e, l4, a100 and h200")
+    add("--data", metavar="DATA", action="append", help="a data set (default: the sizes of VQA v2 or COCO)")
+    add("--measure", action="store_true", help="run a short job on the devices at hand")
 
     add = command(commands.evaluate)
     add("runs", nargs="+", **_RUN)
@@ -235,7 +241,7 @@ def _command(subparsers: Any, function: Callable, epilog: str | None = None) -> 
         parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     if function.__name__ not in ("demo", "prepare", "extract", "import_features", "score", "import_run", "equation"):
         parser.add_argument("--plugin", metavar="FILE", action="append", help="run this file, to register a fusion")
-    if function in (commands.extract, commands.train, commands.evaluate, commands.predict):
+    if function in (commands.extract, commands.train, commands.plan, commands.evaluate, commands.predict):
         _add_job_options(parser.add_argument_group("on several hosts").add_argument)
     return parser.add_argument
 

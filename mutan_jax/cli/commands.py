@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import mutan_jax
-from mutan_jax.cli.printing import Result, inspection_lines, scores_result
+from mutan_jax.aliases import Settings
+from mutan_jax.cli.printing import Result, inspection_lines, measurement_lines, plan_lines, scores_result
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,17 @@ def inspect(**options: Any) -> Result:
 def train(**options: Any) -> None:
     """Train a model. Repeat the command to continue a run."""
     mutan_jax.train(**options)
+
+
+def plan(config: str, measure: bool = False, overrides: Settings | None = None, **options: Any) -> Result:
+    """Estimate a training step on a slice before paying for it, or measure one on the devices at hand."""
+    if bool(options) if measure else "chips" not in options:
+        raise mutan_jax.UserError("Give either --chips, with any --data, or else --measure.")
+    if measure:
+        report = mutan_jax.measure(config, overrides)
+        return Result(report, measurement_lines(report))
+    report = mutan_jax.plan(config, overrides=overrides, **options)
+    return Result(report, plan_lines(report))
 
 
 def evaluate(runs: list[Any], step: int | None = None, **options: Any) -> Result:

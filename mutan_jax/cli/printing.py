@@ -43,6 +43,25 @@ def scores_result(report: Report, lines: Callable[[Report], Iterable[str]]) -> R
     return Result(report, shown)
 
 
+def plan_lines(report: Report) -> Iterator[str]:
+    resident = f"{report['resident']:.0%} of training's" + ", and validation's" * report["validation_resident"]
+    yield f"An estimate for one chip in {report['dtype']}, from peak rates. Nothing was run."
+    yield f"Memory          {report['memory_gb']:8.1f} GB"
+    yield f"Resident        {resident}"
+    yield f"Rows            {report['rows']:8,}, of which {report['padded_rows']:,.0f} are padding"
+    for name in ("arithmetic", "network", "input", "step"):
+        yield f"{name.capitalize():15} {report[f'{name}_ms']:8.1f} ms"
+    yield f"Memory traffic  {report['memory_traffic_ms']:8.1f} ms, beside the arithmetic"
+    yield f"Limit           {report['limit']}"
+
+
+def measurement_lines(report: Report) -> Iterator[str]:
+    yield f"Measured on {report['devices']} x {report['device']} in {report['dtype']}, over {report['steps']} steps."
+    yield f"Step            {report['step_ms']:,.1f} ms, of which {report['input_wait']:.1%} waited for input"
+    yield f"Fed             {report['fed_bytes']:,.0f} bytes a step"
+    yield f"Losses          within {report['loss_difference']:.1e} of one device's"
+
+
 def inspection_lines(report: Report) -> Iterator[str]:
     if "run" in report:
         yield from _run_lines(report["run"])

@@ -86,7 +86,7 @@ class Dataset:
             return split in self._given_splits
         # The manifest does not say, but our splits never shared a name, and published test splits were never ours.
         is_published = self.name.startswith("vqa/") or (self.name in ("daquar", "easy_vqa") and split != "val")
-        return is_published or not set(self.images("train")).isdisjoint(self.images(split))
+        return is_published or f"train and {split}" in self.shared_images()
 
     def images(self, *splits: str) -> list[str]:
         """Names each photo of some splits once: by default of all, training's first."""

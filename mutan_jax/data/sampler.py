@@ -11,7 +11,8 @@ _ORDER, _DRAWS = 0, 1  # Separate random streams.
 def batch_rows(seed: int, step: int, batch_size: int, examples: int) -> Int[np.ndarray, "batch"]:
     """Cuts a batch from an endless run of shuffled epochs, so that every batch is full and no example is dropped."""
     epochs, places = np.divmod(np.arange(step * batch_size, (step + 1) * batch_size), examples)
-    return np.concatenate([_order(seed, int(epoch), examples)[places[epochs == epoch]] for epoch in np.unique(epochs)])
+    spanned = range(epochs[0], epochs[-1] + 1)
+    return np.concatenate([_order(seed, epoch, examples)[places[epochs == epoch]] for epoch in spanned])
 
 
 def step_generator(seed: int, step: int) -> np.random.Generator:

@@ -21,6 +21,7 @@ from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.features.writer import StoreWriter
 from mutan_jax.models.resnet import STRIDE
 from mutan_jax.nn.backend import for_cpu
+from mutan_jax.nn.precision import matmul_precision
 from mutan_jax.parallel import devices, hosts
 from mutan_jax.storage.paths import PathLike, local_data
 
@@ -45,7 +46,7 @@ class Extractor:
         self._stages = stages
         self._backbone, self.size, self._relu, self._kinds = backbone, size, relu, kinds
         self._params = jax.device_put(backbone.params, devices.replicated())
-        self._compiled = devices.data_parallel(self._features)
+        self._compiled = devices.data_parallel(matmul_precision()(self._features))
         self.origin = origin | {"size": size, "relu": relu} | ({"stages": stages} if stages > 1 else {})
 
     @classmethod

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mutan_jax.aliases import Report
 from mutan_jax.errors import unknown
-from mutan_jax.metrics.vqa import vqa_score
+from mutan_jax.metrics.vqa import vqa_score, vqa_spellings
 
 METRICS = ("vqa", "exact", "set")
 
@@ -66,6 +66,11 @@ def answer_key(metric: str, answer: str) -> str:
     if metric == "set":
         return ",".join(sorted(_items(answer)))
     return answer.strip().casefold() if metric == "exact" else answer
+
+
+def spellings(metric: str, answer: str) -> set[str]:
+    """A prediction can score against an answer only if the two share one of these."""
+    return vqa_spellings(answer) if metric == "vqa" else {answer_key(metric, answer)}
 
 
 def _items(answer: str) -> set[str]:

@@ -56,6 +56,11 @@ def normalize(answer: str) -> str:
     return _words(_punctuation(answer))
 
 
+def vqa_spellings(answer: str) -> set[str]:
+    """Returns every form in which either year's rules may compare a text."""
+    return {answer, _trim(answer), _punctuation(answer), normalize(_trim(answer))}
+
+
 def _trim(text: str) -> str:
     return text.replace("\n", " ").replace("\t", " ").strip()
 

@@ -12,17 +12,19 @@ from mutan_jax.models.encoder import Encoder
 from mutan_jax.models.gru import Masks, Weights, plain_gru
 from mutan_jax.models.packed_gru import packed_gru
 from mutan_jax.models.prefix_gru import prefix_gru
+from mutan_jax.nn.backend import for_cpu
 from mutan_jax.nn.dropout import Dropout, Keys, dropout_is_on
 from mutan_jax.nn.fields import Rate, Size
 
 GATES = ("reset", "update", "candidate")
+_FEW_ROWS = 64  # An accelerator's matmul takes as long for fewer, so packing them saves nothing.
 
 
 class GruEncoder(Encoder):
     """The paper's question encoder, in the shape of skip-thoughts.
 
     Attributes:
-        packed: skip the padding. The result is the same; turn it off for forward-mode derivatives.
+        packed: skip the padding, where that pays. The result is the same; turn it off for forward-mode derivatives.
     """
 
     shares_work: ClassVar[bool] = True
@@ -55,7 +57,8 @@ class GruEncoder(Encoder):
         if many and not dropout_is_on(self, keys):
             return prefix_gru(weights, jnp.asarray(tokens))
         held = Masks(masks("input_dropout", self.embedding_size), masks("state_dropout", self.size))
-        return (packed_gru if self.packed else plain_gru)(weights, jnp.asarray(tokens), held)
+        packs = self.packed and (for_cpu() or len(tokens) > _FEW_ROWS)
+        return (packed_gru if packs else plain_gru)(weights, jnp.asarray(tokens), held)
 
     def encode_many(self, tokens: Int[Array, "batch t"]) -> Float[Array, "batch size"]:
         return self(tokens, many=True)

@@ -29,7 +29,7 @@ def pooled_convolution(
     A gate is shut where its window is all zeros. The ReLU is monotonic, so it may follow the pooling.
     """
     windows = [slice(start, start + WINDOW) for start in range(min(len(x), 2 * positions))]
-    convolved = [_matmul(x[window], kernel) for window in windows]
+    convolved = _convolved(x, windows, kernel)
     filled = [(vector != 0).any(axis=-1, keepdims=True) for vector in x]
     gates = (functools.reduce(jnp.logical_or, filled[window]) for window in windows)
     gated = [jnp.where(gate, each, -jnp.inf) for gate, each in zip(gates, convolved, strict=True)]
@@ -59,7 +59,8 @@ def pair_scores(
     recomputes a chunk in place of keeping its activations, so memory does not grow with the number of pairs.
     """
     (captions, positions, _), images = text.shape, image.shape[1]
-    widths = [width for width in (1, 2, 3, 4, 5, 6, 7, 8, 10) if positions / 4 < width < positions] + [positions]
+    narrower = (1, 2, 3, 4, 5, 6, 7, 8, 10) if for_cpu() else ()  # On an accelerator, a branch waits for the host.
+    widths = [width for width in narrower if positions / 4 < width < positions] + [positions]
     lengths = jnp.where(jnp.isneginf(text[..., 0]), 1, jnp.arange(1, positions + 1)).max(axis=-1)
     order = jnp.argsort(lengths)
     chunks = math.ceil(captions / _chunk_captions(images, bool(above)))
@@ -88,6 +89,15 @@ def _chunk_captions(images: int, has_matmuls: bool) -> int:
     """A CPU is fastest while a chunk stays in its cache; an accelerator needs work to fill it."""
     pairs = (512 if has_matmuls else 128) if for_cpu() else 32_768
     return max(1, pairs // images)
+
+
+def _convolved(x: Sentence, windows: Sequence[slice], kernel: Float[Array, "window c k"]) -> Sentence:
+    """A CPU is fastest with a matmul for each window, which copies nothing. An accelerator takes one for all."""
+    if for_cpu():
+        return [_matmul(x[window], kernel) for window in windows]
+    padded = jnp.pad(jnp.stack(list(x)), [(0, WINDOW - 1), (0, 0), (0, 0)])
+    taps = [padded[tap : tap + len(windows)] for tap in range(WINDOW)]
+    return jnp.unstack(_matmul(taps, kernel))
 
 
 def _matmul(x: Sentence, kernel: Float[Array, "positions c k"]) -> Float[Array, "batch k"]:

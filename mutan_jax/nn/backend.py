@@ -15,7 +15,7 @@ def for_cpu() -> bool:
 
 @contextlib.contextmanager
 def as_for_an_accelerator() -> Iterator[None]:
-    """What is first traced in the block is what a GPU or a TPU would get: to count or to lower, and not to run."""
+    """What is first traced in the block is what a GPU or a TPU would get: the plain program, with no tiling."""
     token = _as_for_an_accelerator.set(True)
     try:
         yield

@@ -35,3 +35,9 @@ def varying_like(tree: PyTree, like: PyTree) -> PyTree:
 
 def _varying_axes(tree: PyTree) -> set[str]:
     return {axis for x in jax.tree.leaves(tree) for axis in jax.typeof(x).manual_axis_type.varying}
+
+
+def pmax(x: Array, axis_name: str | None) -> Array:
+    """Returns the maximum over all of them, with no gradient."""
+    x = jax.lax.stop_gradient(x)
+    return x if axis_name is None else jax.lax.pmax(x, axis_name)

@@ -1,13 +1,26 @@
 """bfloat16: leaving it, for softmaxes, scores and losses, and multiplying in it at full speed."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from mutan_jax.nn.backend import for_cpu
+
+
+@contextlib.contextmanager
+def matmul_precision(dtype: DTypeLike = jnp.float32) -> Iterator[None]:
+    """Makes float32 mean float32 in what is traced within: a TPU would round to bfloat16, and a GPU to TF32.
+
+    A precision that the user has given JAX stands. It is also a decorator.
+    """
+    exact = "highest" if jnp.dtype(dtype) == jnp.float32 else None
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or exact):
+        yield
 
 
 def at_least_float32(x: Array) -> Array:

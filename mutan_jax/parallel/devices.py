@@ -1,6 +1,7 @@
 """Spreading the rows of a batch over devices. Only training spans hosts; all else uses this host's own."""
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -32,6 +33,18 @@ def replicated() -> NamedSharding:
 
 def by_row() -> NamedSharding:
     return NamedSharding(mesh(), PartitionSpec(BATCH_AXIS))
+
+
+def local_run(mesh: Mesh) -> slice:
+    """Returns the places of this host's devices in a mesh."""
+    first = list(mesh.devices).index(mesh.local_devices[0])
+    return slice(first, first + len(mesh.local_devices))
+
+
+def by_device(tree: PyTree, mesh: Mesh) -> PyTree:
+    """Takes arrays with an entry for each of this host's devices. Returns at once, so the copy overlaps with work."""
+    sharding = NamedSharding(mesh, PartitionSpec(BATCH_AXIS))
+    return jax.tree.map(functools.partial(jax.make_array_from_process_local_data, sharding), tree)
 
 
 def spread(batch: PyTree, rows: int) -> PyTree:

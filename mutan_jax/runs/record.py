@@ -158,6 +158,8 @@ def _migrated(manifest: Manifest, trained: list[str]) -> dict[str, Any]:
 
 
 def _stored_config(folder: AnyPath, manifest: Manifest, defaults: Config) -> Config:
+    if "features_share" in manifest["config"]:  # Up to format 3.
+        manifest["config"]["features_gb"] = -1 if manifest["config"].pop("features_share") else 0
     try:
         config = defaults.override(manifest["config"])
     except UnknownKindError as error:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Array, Key
+from jaxtyping import Array, Key, PyTree
 
 from mutan_jax.aliases import Batch, Origin, Report
 from mutan_jax.errors import UserError
@@ -18,6 +19,8 @@ from mutan_jax.features.origins import describe, same_origin
 from mutan_jax.features.shards import DTYPE
 from mutan_jax.features.source import Features, Gather, JoinedFeatures
 from mutan_jax.features.store import FeatureStore, is_list_of_regions
+from mutan_jax.nn.precision import matmul_precision
+from mutan_jax.parallel import devices
 from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.text.vocabulary import Vocabulary
 from mutan_jax.training.config import Config
@@ -46,6 +49,17 @@ class Inputs(NamedTuple):
         return {"tokens": self.tokens[rows], "features": (gather or self.store.gather)(self.feature_rows[rows])}
 
 
+class Typical(NamedTuple):
+    """The sizes of a task's usual data set, which `plan` assumes where it is given none."""
+
+    examples: int
+    images: int
+    words: int
+    lengths: Sequence[int] = (0, 1)  # How many sentences have 0, 1, 2, ... words.
+    answers: int = 0
+    val_images: int = 0  # Of those that validation would keep on the devices.
+
+
 class Member(NamedTuple):
     """One model of an ensemble, with a split as it reads it."""
 
@@ -65,6 +79,8 @@ class Spec[C: Config]:
 
     TITLE: ClassVar[str]
     SCORE: ClassVar[str]  # What the first of the `headline` is called.
+    RELATES_ROWS: ClassVar[bool] = False  # If so, the loss takes all rows at once and cuts up its own work.
+    TYPICAL: ClassVar[Typical] = Typical(100_000, 20_000, 10_000)
 
     config: C
     vocabulary: Vocabulary
@@ -74,6 +90,10 @@ class Spec[C: Config]:
     def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
         """Is the `LossFunction` of `train_step`."""
         raise NotImplementedError
+
+    def made_up_targets(self, images: np.ndarray) -> Batch:
+        """Returns arrays like those of `Training.targets`, for examples about these images."""
+        return {}
 
     def evaluate(self, members: Sequence[Member], split: ScoredSplit) -> Report:
         """Scores one model of this task, or several together. All hosts share the work."""
@@ -99,7 +119,7 @@ class Spec[C: Config]:
         model = self.model.clone(encoder=self.model.encoder.portable()) if self.config.encoder else self.model
 
         def apply(*inputs: Array) -> Any:
-            outputs = model.apply(variables, *(x[None] for x in inputs), method=method)
+            outputs = model.apply(jax.tree.map(jnp.asarray, variables), *(x[None] for x in inputs), method=method)
             return jax.tree.map(lambda x: x[0], outputs)
 
         return apply
@@ -108,6 +128,10 @@ class Spec[C: Config]:
     def model(self) -> Any:
         words, answers = len(self.vocabulary.words) + 1, len(self.vocabulary.answers)
         return self.config.build_model(words, answers, is_list_of_regions(self.shape))
+
+    def compiled(self, function: Callable[[PyTree, PyTree], Any]) -> Callable:
+        """Is `devices.data_parallel`, at this model's precision."""
+        return devices.data_parallel(matmul_precision(self.config.compute_dtype)(function))
 
     def init(self, key: Key[Array, ""]) -> Variables:
         return self.model.init(key, np.ones((1, 1), np.int32), np.zeros((1, *self.shape), DTYPE))

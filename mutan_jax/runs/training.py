@@ -13,6 +13,7 @@ from mutan_jax.aliases import Batch, Report
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.sampler import batch_rows
 from mutan_jax.features.fingerprints import distinct, fingerprints
+from mutan_jax.features.placement import Placement
 from mutan_jax.features.source import Gather
 from mutan_jax.features.store import FeatureStore
 from mutan_jax.runs.overlap import Learnt, Overlap, ScoredSplit, joined
@@ -38,7 +39,6 @@ class Training[S: Spec]:
     """Is the loop's `Trainable`. A task's subclass gives its `targets`. Validation is on the first data set."""
 
     ADVICE: ClassVar[str] = "Prepare a val split of other photos."
-    accumulates_itself = False
 
     def __init__(self, spec_type: type[S], config: Any, datasets: Sequence[Dataset], start: Start) -> None:
         self.config, self._parent = config, start.parent
@@ -52,7 +52,8 @@ class Training[S: Spec]:
         self.template, self.loss = self.spec.template, self.spec.loss
         self.template()  # A model that cannot be built is refused before anything is written.
         self.inputs = Inputs.joined(list(map(self.spec.inputs, tables, stores, strict=True)))
-        self.store, self.images = self.inputs.store, np.unique(self.inputs.feature_rows)
+        self.store, self.feature_rows = self.inputs.store, self.inputs.feature_rows
+        self.relates_rows = self.spec.RELATES_ROWS
 
         main, *extras = datasets
         self.photos = {
@@ -67,10 +68,15 @@ class Training[S: Spec]:
             allowed = [extra.digests["train"] for extra in extras if config.keeps_held_out_photos]
             overlap = Overlap.of(main, stores[0], "val", self.learnt, allowed)
             self.val_split = ScoredSplit(main, "val", overlap, self.ADVICE)
-            self._val_inputs = self.spec.inputs(self.val_split.examples, stores[0])
+            self.val_inputs = self.spec.inputs(self.val_split.examples, stores[0])
             for note in self.val_split.notes():
                 logger.warning("In validation. %s", note)
-        counts = f"{self.examples:,}", config.RECORDS.text, f"{len(self.images):,}", f"{len(vocabulary.words) - 1:,}"
+        counts = (
+            f"{self.examples:,}",
+            config.RECORDS.text,
+            f"{len(np.unique(self.feature_rows)):,}",
+            f"{len(vocabulary.words) - 1:,}",
+        )
         logger.info("%s training %ss of %s images; %s words are known", *counts)
 
     @classmethod
@@ -90,8 +96,16 @@ class Training[S: Spec]:
     def init(self, key: Key[Array, ""]) -> Variables:
         return starting_variables(self.spec, self.inputs, key, self._parent)
 
+    @property
+    def val_feature_rows(self) -> np.ndarray:
+        """A task that gives any also gives `hold_validation`."""
+        return np.zeros(0, int)
+
+    def hold_validation(self, placement: Placement) -> None:
+        raise NotImplementedError
+
     def validate(self, variables: Variables) -> dict[str, float]:
-        report = self.score(Member(self.spec, variables, self._val_inputs))
+        report = self.score(Member(self.spec, variables, self.val_inputs))
         line = self.spec.headline(report)
         if "unseen" in report:
             unseen = report["unseen"]

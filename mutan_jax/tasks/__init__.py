@@ -1,5 +1,6 @@
 """The table of tasks. Each has a folder with all that is its own, and nothing outside asks which one it holds."""
 
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from mutan_jax.errors import unknown
 from mutan_jax.runs.run import Run
 from mutan_jax.runs.spec import Spec
 from mutan_jax.runs.training import Start, Training
+from mutan_jax.storage.paths import PathLike
 from mutan_jax.tasks.retrieval.config import RetrievalConfig
 from mutan_jax.tasks.retrieval.run import RetrievalRun
 from mutan_jax.tasks.retrieval.spec import RetrievalSpec
@@ -36,6 +38,12 @@ def task_named(name: str) -> Task:
     if name not in TASKS:
         raise unknown("task", name, TASKS)
     return TASKS[name]
+
+
+def open_data_sets(config: Config, data: PathLike | Sequence[PathLike]) -> list[Dataset]:
+    folders = [data] if isinstance(data, str | os.PathLike) else data
+    config.require_data_sets(len(folders))
+    return [Dataset(folder).holding(config.RECORDS) for folder in folders]
 
 
 def start_training(config: Config, datasets: Sequence[Dataset], start: Start | None = None) -> Training:

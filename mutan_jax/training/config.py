@@ -1,7 +1,7 @@
 """The sections that the config of every task has. docs/training.md explains each key."""
 
 import math
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from flax import traverse_util
 
@@ -12,7 +12,8 @@ from mutan_jax.fusion import FUSIONS
 from mutan_jax.fusion.equation import read_sizes
 from mutan_jax.fusion.registry import BUILT_IN
 from mutan_jax.models import ENCODERS, Normalization
-from mutan_jax.nn.fields import Count, Rate, Seed, Size
+from mutan_jax.nn.backend import for_cpu
+from mutan_jax.nn.fields import Bounds, Count, Seed, Size
 from mutan_jax.training.optimizers import Optimizer
 from mutan_jax.training.sections import ModuleSection, Section, UnknownKeyError
 
@@ -50,10 +51,12 @@ class FusionSection(ModuleSection):
     def updated(self, changes: Settings, prefix: str = "") -> Self:
         """Also takes `sizes.r`, for one axis of an equation."""
         axes = {key.removeprefix("sizes."): size for key, size in changes.items() if key.startswith("sizes.")}
-        section = super().updated({key: changes[key] for key in changes if not key.startswith("sizes.")}, prefix)
+        changes = {key: value for key, value in changes.items() if not key.startswith("sizes.")}
         if axes:
-            sizes = read_sizes(getattr(section, "sizes", "")) | axes
-            return section.updated({"sizes": ",".join(f"{axis}={size}" for axis, size in sizes.items())}, prefix)
+            kept = getattr(self, "sizes", "") if changes.get("kind", self.kind) == self.kind else ""
+            sizes = read_sizes(changes.get("sizes", kept)) | axes
+            changes["sizes"] = ",".join(f"{axis}={size}" for axis, size in sizes.items())
+        section = super().updated(changes, prefix)
         if section.kind in BUILT_IN:
             section.build()  # It checks that its fields fit together.
         return section
@@ -69,12 +72,12 @@ class Config(Section):
     batch_size: Size = 512
     epochs: Size = 100
     steps: Count = 0
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     parallel: Literal["jit", "fsdp", "pmap"] = "jit"
     accumulation: Size = 1
-    features_share: Rate = 0.4
+    features_gb: Annotated[float, Bounds(lambda gb: gb == -1 or 0 <= gb < math.inf, "at least 0, or -1")] = -1.0
     log_every: Size = 50
-    checkpoint_every: Size = 1000
+    checkpoint_every: Count = 0
     evaluate_every: Count = 0
     patience: Count = 10
     profile: Profile = Profile()
@@ -85,6 +88,11 @@ class Config(Section):
     def build_model(self, words: int, answers: int, padded: bool) -> Any:
         """Returns a Flax module whose `init` takes tokens and features. See `make_model`."""
         raise NotImplementedError
+
+    @property
+    def compute_dtype(self) -> Any:
+        automatic = "float32" if for_cpu() else "bfloat16"
+        return automatic if self.dtype == "auto" else self.dtype
 
     @property
     def feature_kind(self) -> str:

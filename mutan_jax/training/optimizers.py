@@ -2,8 +2,12 @@
 
 from typing import Literal
 
+import jax
+import jax.numpy as jnp
 import optax
+from jaxtyping import PyTree
 
+from mutan_jax.nn.collectives import psum
 from mutan_jax.nn.fields import Count, NonNegative, Positive
 from mutan_jax.training.sections import Section
 
@@ -33,12 +37,22 @@ class Optimizer(Section):
             [optax.linear_schedule(0, peak, self.warmup_steps), after_warmup], [self.warmup_steps]
         )
 
-    def build(self, schedule: optax.Schedule) -> optax.GradientTransformation:
-        """Weight decay is decoupled from the gradient, so `adam` with it is AdamW."""
+    def build(self, schedule: optax.Schedule, axis_name: str | None = None) -> optax.GradientTransformation:
+        """Weight decay is decoupled from the gradient, so `adam` with it is AdamW. `axis_name` is that of shards."""
         direction = {"adam": optax.scale_by_adam(), "rmsprop": optax.scale_by_rms(), "sgd": optax.trace(decay=0.9)}
         return optax.chain(
-            optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
+            _clip(self.clip_norm, axis_name) if self.clip_norm else optax.identity(),
             direction[self.name],
             optax.add_decayed_weights(self.weight_decay) if self.weight_decay else optax.identity(),
             optax.scale_by_learning_rate(schedule),
         )
+
+
+def _clip(limit: float, axis_name: str | None) -> optax.GradientTransformation:
+    """Is `optax.clip_by_global_norm`, with the norm over all shards."""
+
+    def clipped(gradients: PyTree, _: PyTree) -> PyTree:
+        norm = jnp.sqrt(psum(optax.tree.norm(gradients, squared=True), axis_name))
+        return jax.tree.map(lambda x: jnp.where(norm < limit, x, x / norm * limit), gradients)
+
+    return optax.stateless(clipped)

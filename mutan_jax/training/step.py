@@ -14,6 +14,7 @@ from mutan_jax.aliases import Batch
 from mutan_jax.nn.collectives import local_rows, psum, varying_like
 from mutan_jax.nn.masking import fill_masked_rows, valid_rows
 from mutan_jax.nn.microbatches import accumulate
+from mutan_jax.nn.precision import matmul_precision
 
 Variables = Mapping[str, Any]
 # Takes (variables, batch, one dropout key per row). Returns per-row values by name; the one called "loss" is minimised.
@@ -52,7 +53,8 @@ def train_step(
     With `microbatches`, `loss` sees that many parts of the batch in turn, and their gradients are added up. A ranking
     loss needs the whole batch for its negatives, so give that number to `batch_scores` and not here.
     """
-    gradients, means = local_gradients(state, fill_masked_rows(batch), loss, axis_name, microbatches)
+    with matmul_precision():
+        gradients, means = local_gradients(state, fill_masked_rows(batch), loss, axis_name, microbatches)
     if "valid" in batch:  # A device with no valid row ran on zeros, where a loss need not be finite.
         has_rows = jnp.any(batch["valid"])
         gradients = jax.tree.map(lambda x: jnp.where(has_rows | jnp.isfinite(x), x, 0), gradients)
@@ -60,12 +62,21 @@ def train_step(
 
 
 def local_gradients(
-    state: TrainState, batch: Batch, loss: LossFunction, axis_name: str | None, microbatches: int
+    state: TrainState,
+    batch: Batch,
+    loss: LossFunction,
+    axis_name: str | None,
+    microbatches: int,
+    places: Array | None = None,
 ) -> tuple[PyTree, dict[str, Array]]:
-    """Returns this device's term of the gradient, and the means over all devices. Masked rows must be finite."""
+    """Returns this device's term of the gradient, and the means over all devices. Masked rows must be finite.
+
+    `places` are those of the rows in the global batch, unless the devices have them in order.
+    """
     valid = valid_rows(batch)
     step_key = jax.random.fold_in(state.key, state.step)
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, local_rows(len(valid), axis_name))
+    places = local_rows(len(valid), axis_name) if places is None else places
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, places)
     count = psum(valid.sum(), axis_name).clip(1)
 
     def share_of_means(params: PyTree, batch: Batch, keys: Array, valid: Array) -> tuple[Array, dict]:

@@ -1,31 +1,36 @@
 """Feeding the devices and keeping them busy, from one pause of the loop to the next."""
 
 import collections
-import functools
+import logging
 import math
 import time
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from mutan_jax.aliases import Batch
 from mutan_jax.data.pipeline import feed
-from mutan_jax.features.source import Gather
+from mutan_jax.features.placement import Placement
+from mutan_jax.features.resident import row_bytes, upload, write_rows
 from mutan_jax.parallel import devices, hosts
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.config import Config
-from mutan_jax.training.parallel import ParallelStep
-from mutan_jax.training.placement import Placement
-from mutan_jax.training.step import TrainState, Variables, create_state
+from mutan_jax.training.meter import Meter
+from mutan_jax.training.parallel import HostStats, ParallelStep, StepInputs, StepOutputs, seed_keys
+from mutan_jax.training.residency import Memory, choose_residency
+from mutan_jax.training.step import TrainState
 from mutan_jax.training.task import Trainable
 
-_STEPS_IN_FLIGHT = 2  # Enough that a device never waits for the host; more would only hold batches in memory.
+logger = logging.getLogger(__name__)
+
+_IN_FLIGHT = 2  # Dispatches. Enough that a device never waits for the host; more would only hold batches in memory.
+_SECONDS_PER_DISPATCH = 0.1  # Long enough to hide Python, and short enough for a prompt answer to SIGTERM.
 
 
 class Pause(NamedTuple):
@@ -34,105 +39,123 @@ class Pause(NamedTuple):
     step: int
     values: dict[str, float]
     stopping: bool  # Some host was asked to stop. All of them learn it at the same step.
+    saving: bool  # The same, for a save.
+
+
+class Signals(Protocol):
+    """What the runner asks of its loop, and tells it."""
+
+    def pauses_at(self, step: int) -> bool: ...
+    def wants_to_stop(self) -> bool: ...
+    def wants_to_save(self) -> bool: ...
+    def on_step(self, step: int, loss: float) -> None: ...
 
 
 class StepRunner:
     """Holds the state, which starts as that of the `latest` checkpoint if there is one."""
 
-    def __init__(self, task: Trainable, config: Config, end: int, latest: Checkpoint) -> None:
-        self._task, self._config, self._start, self._end = task, config, latest.step, end
+    def __init__(
+        self, task: Trainable, config: Config, end: int, latest: Checkpoint | None = None, mesh: Mesh | None = None
+    ) -> None:
+        self._task, self._config, self._end = task, config, end
+        self._start = latest.step if latest else 0
+        self._mesh = mesh or devices.job_mesh()
         self._schedule = config.optimizer.build_schedule(end, config.batch_size)
-        create = functools.partial(_first_state, config, config.optimizer.build(self._schedule))
-        template = jax.eval_shape(create, task.template())
-        microbatches = 1 if task.accumulates_itself else config.accumulation
-        self._step = ParallelStep(config.parallel, devices.job_mesh(), template, task.loss, microbatches)
-        shardings = self._step.shardings
-        if latest.step:
-            step, key = jax.jit(lambda: (np.int32(latest.step), _keys(config)[1]), out_shardings=shardings.step)()
-            state = template.replace(step=step, key=key, **latest.restore(_saved(template), _saved(shardings)))
-        else:
-            state = jax.jit(create, out_shardings=shardings)(self._first_variables(template.variables))
-        self._state: TrainState = state
+        self._step = ParallelStep(task, config, self._mesh, self._schedule)
+        self._own = devices.local_run(self._mesh)
+        self._blocks, validation = choose_residency(task, config, self._step, Memory.at_hand(), self._own)
+        self._state = self._step.restored_state(latest) if latest and latest.step else self._first_state()
+        self._log_residency(validation)
+        placement = self._blocks.placement
+        with hosts.together():
+            if validation:
+                task.hold_validation(validation)
+        self._table = None
+        if placement.size:
+            tables = placement.tables[self._own]
+            self._table = upload(task.store, tables, placement.size, self._mesh, self._blocks.spare_rows)
 
-    def saved(self) -> dict[str, PyTree]:
-        """Returns what a checkpoint holds. The next step uses up its arrays."""
-        return _saved(self._state)
+    def saved(self, *names: str) -> dict[str, PyTree]:
+        """Returns a copy of some trees of a checkpoint: by default of all."""
+        return self._step.to_saved(self._state, names or self._step.saved)
+
+    def on_this_host(self, saved: PyTree) -> PyTree:
+        return self._step.on_this_host(saved)
 
     def current_loss(self) -> float:
         """Returns the loss on the last batch after its update, which no step has yet shown.
 
         It repeats the step on a copy of the state, so no second program is compiled.
         """
-        _, means, _ = self._step(_copy(self._state), *self._last_inputs)
-        return float(means["loss"])
+        inputs, stop = self._last_dispatch
+        _, outputs = self._step(_copy(self._state), inputs, stop - 1, stop)
+        return float(np.asarray(outputs.means["loss"])[stop - 1])
 
-    def variables_on_this_host(self) -> Variables:
-        return self._step.on_this_host(self._state.variables)
+    def run(self, signals: Signals) -> Iterator[Pause]:
+        """Takes the remaining steps. It tells of each as the devices finish it, a little behind."""
+        in_flight: collections.deque[tuple[int, slice, float, StepOutputs]] = collections.deque()
+        meter, agreed = Meter(), HostStats(seconds_per_step=math.inf)
+        for done, waited, staged, block in self._read_ahead():
+            first, rows = 0, [x.shape[1] for x in staged]
+            block_bytes = sum(x.nbytes for x in block.values()) / self._blocks.steps
+            block = devices.by_device(block, self._mesh)
+            while first < len(staged):
+                most = max(1, int(_SECONDS_PER_DISPATCH / max(1e-6, agreed.seconds_per_step)))
+                ends = range(first + 1, min(len(staged), first + most))
+                stop = next((end for end in ends if rows[end] or signals.pauses_at(done + end)), ends.stop)
+                stats = HostStats(waited, meter.seconds_per_step, signals.wants_to_stop(), signals.wants_to_save())
+                outputs = self._dispatch(block, staged[first], stats, first, stop)
+                fed = (block_bytes + staged[first].nbytes / (stop - first)) * self._mesh.size / len(staged[first])
+                in_flight.append((done, slice(first, stop), fed, outputs))
+                first, waited = stop, 0.0
+                while len(in_flight) > (0 if agreed.stopping or signals.pauses_at(done + stop) else _IN_FLIGHT):
+                    agreed = meter.finish(*in_flight.popleft(), signals.on_step)
+                if not in_flight:
+                    jax.block_until_ready(self._state)
+                    values = meter.means(self._config.batch_size)
+                    values["learning_rate"] = float(self._schedule(done + stop - 1))
+                    yield Pause(done + stop, values, bool(agreed.stopping), bool(agreed.saving))
+                    meter.restart()
+                    agreed = HostStats(seconds_per_step=agreed.seconds_per_step)
 
-    def run(
-        self, pauses_at: Callable[[int], bool], asked_to_stop: Callable[[], bool], done: Callable[[int, float], None]
-    ) -> Iterator[Pause]:
-        """Takes the remaining steps. It calls `done(step, loss)` as the devices finish each, a little behind."""
-        placement = Placement(self._task.store, self._task.images, self._config.features_share)
-        batches = feed(functools.partial(self._local_batch, placement.gather), self._start, self._end)
-        in_flight: collections.deque[PyTree] = collections.deque()
-        history, waited, stopping, began = [], 0.0, False, time.perf_counter()
-        for step in range(self._start + 1, self._end + 1):
+    def _read_ahead(self) -> Iterator[tuple[int, float, list[np.ndarray], Batch]]:
+        """Yields the steps done before a block, the seconds waited for it, each step's staged rows, and the block."""
+        starts = range(self._start, self._end, self._blocks.steps)
+        blocks = feed(lambda index: self._blocks.block(starts[index], self._end), 0, len(starts))
+        for done in starts:
             asked = time.perf_counter()
-            batch = next(batches)
-            host_stats = np.array([time.perf_counter() - asked, asked_to_stop()], np.float32)
-            self._last_inputs = placement.place(batch), host_stats
-            self._state, *results = self._step(self._state, *self._last_inputs)
-            in_flight.append((step, *results))
-            while len(in_flight) > (0 if stopping or pauses_at(step) else _STEPS_IN_FLIGHT):
-                finished, means, (longest_wait, any_asked) = jax.device_get(in_flight.popleft())
-                done(finished, float(means["loss"]))
-                history.append(means)
-                waited, stopping = waited + float(longest_wait), stopping or bool(any_asked)
-            if not in_flight:
-                jax.block_until_ready(self._state)
-                seconds = time.perf_counter() - began
-                values = {name: float(np.mean([each[name] for each in history])) for name in means} | {
-                    "learning_rate": float(self._schedule(step - 1)),
-                    "examples_per_second": len(history) * self._config.batch_size / seconds,
-                    "input_wait": min(1.0, waited / seconds),
-                }
-                yield Pause(step, values, stopping)
-                history, waited, began = [], 0.0, time.perf_counter()
+            block = next(blocks)
+            staged = np.split(block.pop("staged"), block.pop("staged_rows").cumsum()[:-1], axis=1)
+            yield done, time.perf_counter() - asked, staged, block
 
-    def _first_variables(self, template: Variables) -> Variables:
-        """One host makes them for all: fitted ones could differ in rounding, and the replicas would never agree."""
+    def _dispatch(self, block: Batch, staged: np.ndarray, stats: HostStats, first: int, stop: int) -> StepOutputs:
+        if staged.size:
+            self._table = write_rows(self._table, devices.by_device(staged, self._mesh), self._blocks.placement.size)
+        own_stats = np.tile(np.array(stats, np.float32), (len(staged), 1))
+        inputs = StepInputs(self._table, block, devices.by_device(own_stats, self._mesh))
+        self._state, outputs = self._step(self._state, inputs, first, stop)
+        self._last_dispatch = inputs, stop
+        return outputs
+
+    def _first_state(self) -> TrainState:
+        """One host makes the weights for all: fitted ones could differ in rounding, and replicas would never agree."""
         with hosts.together():
-            zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), template)
-            variables = self._task.init(_keys(self._config)[0]) if hosts.is_leader() else zeros
-        return multihost_utils.broadcast_one_to_all(variables)
+            variables = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._step.saved["variables"])
+            if hosts.is_leader():
+                variables = self._task.init(seed_keys(self._config)[0])
+        return self._step.first_state(multihost_utils.broadcast_one_to_all(variables))
 
-    def _local_batch(self, gather: Gather, step: int) -> Batch:
-        """Padding repeats the last row, so that it is as finite and well-formed as real data."""
-        size = self._config.batch_size
-        padded = padded_batch_size(self._config, jax.device_count())
-        places = np.arange(padded)[hosts.share(padded)]
-        return self._task.batch(step, np.minimum(places, size - 1), gather) | {"valid": places < size}
-
-
-def padded_batch_size(config: Config, device_count: int) -> int:
-    parts = device_count * config.accumulation
-    return math.ceil(config.batch_size / parts) * parts
-
-
-def _keys(config: Config) -> jax.Array:
-    """Returns that of the first weights, and that of all steps."""
-    return jax.random.split(jax.random.key(config.seed))
-
-
-def _first_state(config: Config, optimizer: optax.GradientTransformation, variables: Variables) -> TrainState:
-    return create_state(variables, optimizer, _keys(config)[1])
+    def _log_residency(self, validation: Placement | None) -> None:
+        placement, device = self._blocks.placement, self._mesh.local_devices[0]
+        rows = placement.size + (validation.size if validation else 0)
+        logger.info(
+            "Devices: %d x %s, on %d host(s), in %s. Resident features: %.0f%% of training's%s, %.3g GB on each",
+            *(self._mesh.size, device.device_kind, jax.process_count(), self._config.compute_dtype),
+            *(100 * placement.resident, " and validation's" * bool(validation)),
+            rows * row_bytes(self._task.store.shape) / 1e9,
+        )
 
 
 @jax.jit
 def _copy(state: TrainState) -> TrainState:
     return jax.tree.map(jnp.copy, state)
-
-
-def _saved(state: TrainState) -> dict[str, PyTree]:
-    return {"variables": state.variables, "optimizer_state": state.optimizer_state}

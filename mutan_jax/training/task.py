@@ -6,16 +6,20 @@ import numpy as np
 from jaxtyping import Array, Key
 
 from mutan_jax.aliases import Batch
+from mutan_jax.features.placement import Placement
 from mutan_jax.features.source import Features, Gather
 from mutan_jax.training.step import Variables
 
 
 class Trainable(Protocol):
-    examples: int  # In one epoch.
     store: Features
-    images: np.ndarray  # The rows of the store that training reads.
+    feature_rows: np.ndarray  # In the store, for each example of an epoch.
     validates: bool  # If not, the weights that would have been validated are all kept, for the user to choose among.
-    accumulates_itself: bool  # The loss relates rows to each other, so it takes them all and cuts up its own work.
+    relates_rows: bool  # The loss relates rows to each other, so it takes them all and cuts up its own work.
+
+    @property
+    def val_feature_rows(self) -> np.ndarray:
+        """Is the same for validation, if that can use features that stay on the devices."""
 
     def init(self, key: Key[Array, ""]) -> Variables:
         """Returns the variables that training starts from."""
@@ -31,6 +35,9 @@ class Trainable(Protocol):
 
     def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
         """Is the `LossFunction` of `train_step`."""
+
+    def hold_validation(self, placement: Placement) -> None:
+        """Puts the features of `val_feature_rows` on this host's devices."""
 
     def validate(self, variables: Variables) -> dict[str, float]:
         """Scores the validation split, with the other hosts. The highest first value marks the best checkpoint."""

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 
 from mutan_jax.aliases import Origin
+from mutan_jax.nn.backend import as_for_an_accelerator
+from mutan_jax.nn.precision import matmul_precision
 from mutan_jax.runs.record import OWN_BACKBONE, new_folder
 from mutan_jax.runs.run import Run
 from mutan_jax.runs.weights import write_safetensors
@@ -32,7 +34,7 @@ def export(run: PathLike, out: PathLike, step: int | None = None) -> None:
     loaded = load(run, step=step)
     folder = as_path(out)
     with new_folder(folder):
-        with _no_source_locations():
+        with _no_source_locations(), as_for_an_accelerator(), matmul_precision(loaded.config.compute_dtype):
             write_atomically(folder / PROGRAM, bytes(_program(loaded).serialize()))
         write_safetensors(folder, loaded.step, loaded.variables)
         config = loaded.config.override(without_paths(loaded.config.dotted()))

@@ -1,5 +1,6 @@
 """Starting a run, or continuing the same one."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from mutan_jax.runs.training import Start, Training
 from mutan_jax.runs.transfer import Parent, require_fit
 from mutan_jax.runs.weights import read_weights
 from mutan_jax.storage.paths import AnyPath, PathLike, as_path
-from mutan_jax.tasks import start_training
+from mutan_jax.tasks import open_data_sets, start_training
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.config import Config, dotted
 from mutan_jax.training.curves import LINES
@@ -31,7 +32,7 @@ from mutan_jax.workflows.load import read_record
 
 # These leave the weights after any given step as they are, but for rounding; the end is checked on its own.
 _FREE_TO_CHANGE = {"parallel", "accumulation", "log_every", "checkpoint_every", "patience", "steps", "epochs"}
-_FREE_TO_CHANGE |= {"features_share", "profile.start", "profile.steps"}
+_FREE_TO_CHANGE |= {"features_gb", "profile.start", "profile.steps"}
 _WRITTEN_BY_TRAINING = ("checkpoints", LINES, EVENTS)
 
 
@@ -55,9 +56,7 @@ def train(
     """
     with hosts.together():
         config, folder = parse_config(_of_any_run(config), overrides), as_path(workdir)
-        folders = [data] if isinstance(data, str | os.PathLike) else data
-        config.require_data_sets(len(folders))
-        datasets = [Dataset(each).holding(config.RECORDS) for each in folders]
+        datasets = open_data_sets(config, data)
         features = [FeatureStore(dataset.features_folder, config.feature_kind).facts() for dataset in datasets]
     digests = {f"the {split} split's digest": digest for split, digest in _digests(datasets).items()}
     hosts.require_same(config.dotted() | digests | features[0] | {"the extra features": features[1:]})
@@ -68,11 +67,11 @@ def train(
             if hosts.is_leader():
                 record.write(folder)
         try:
-            Loop(training, config, folder).run()
+            Loop(training, training.config, folder).run()
         except jax.errors.JaxRuntimeError as error:
             if "out of memory" not in str(error).lower():
                 raise
-            advice = "Repeat the command with a higher --config.accumulation, parallel=fsdp or features_share=0."
+            advice = "Repeat the command with a higher --config.accumulation, or a lower --config.features_gb."
             raise UserError(f"{folder} has stopped: {str(error).splitlines()[0]} {advice}") from error
 
 
@@ -96,6 +95,8 @@ def _begin(
 ) -> tuple[Training, RunRecord]:
     """Refuses a folder that holds anything but the same experiment."""
     before = _earlier_part(folder, datasets)
+    if config.dtype == "auto":  # A run keeps its type, on whatever devices it continues.
+        config = dataclasses.replace(config, dtype=(before.spec.config if before else config).compute_dtype)
     start, parent = _from_parent(init_from, config, datasets[0]) if init_from else (Start(), None)
     if before:
         start = Start(before.spec.vocabulary, start.parent, joined(start.learnt, before.learnt), before.literal)

@@ -15,6 +15,7 @@ LAUNCHER = toy.ROOT / "launch/one_host.sh"
 AS_A_USER = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "XLA_FLAGS": ""}
 
 
+@pytest.mark.slow
 def test_the_launcher_goes_from_a_download_to_an_accuracy(source, backbone, tmp_path):
     arguments = "vqa", source, tmp_path / "my data", "tiny_vqa", tmp_path / "my run", "--config.model.encoder.kind=bag"
     settings = {"EXTRACT": f"--backbone {backbone} --size {toy.SIZE}"}

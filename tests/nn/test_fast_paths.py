@@ -20,8 +20,6 @@ from mutan_jax.nn import microbatches
 from mutan_jax.nn.precision import matmul
 from mutan_jax.runs.run import open_split
 from mutan_jax.tasks.vqa.groups import by_image
-from mutan_jax.training import placement
-from tests.jobs import curve
 
 
 @given(st.lists(st.integers(0, 6), min_size=1, max_size=60), st.floats(0, 20))
@@ -66,22 +64,6 @@ def test_a_bfloat16_matmul_survives_every_transformation():
 
     expected = transformed(lambda x, y: x.astype(jnp.float32) @ y.astype(jnp.float32))
     jax.tree.map(np.testing.assert_array_equal, jax.jit(lambda: transformed(matmul))(), expected)
-
-
-@pytest.mark.parametrize("parallel", ["jit", "pmap"])
-def test_features_kept_on_the_devices_train_the_same_model(parallel, data, tmp_path, monkeypatch):
-    settings = {"steps": 4, "log_every": 1, "parallel": parallel, "model.encoder.kind": "bag"}
-    monkeypatch.setattr(placement, "device_memory", lambda: 10**6)
-    monkeypatch.setattr(placement, "_BYTES_AT_ONCE", 2000)
-    gathered, gather = [], store.FeatureStore.gather
-    monkeypatch.setattr(
-        store.FeatureStore, "gather", lambda self, rows: gathered.append(len(rows)) or gather(self, rows)
-    )
-    mutan_jax.train("tiny_vqa", data, tmp_path / "kept", settings)
-    assert 32 not in gathered
-    mutan_jax.train("tiny_vqa", data, tmp_path / "fed", settings | {"features_share": 0})
-    assert 32 in gathered
-    assert curve(tmp_path / "kept") == curve(tmp_path / "fed")
 
 
 def test_large_rows_are_read_from_any_shard_in_any_order(tmp_path, monkeypatch):

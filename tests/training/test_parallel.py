@@ -14,10 +14,11 @@ from mutan_jax.models import Mcnn
 from tests.jobs import curve, run_program
 
 # 30 rows divide among no layout here. Clipping needs the norm over all shards.
-COMMON = {"steps": 20, "batch_size": 30, "log_every": 1, "evaluate_every": 10, "optimizer.clip_norm": 0.5}
+COMMON = {"steps": 20, "batch_size": 30, "log_every": 4, "evaluate_every": 10, "optimizer.clip_norm": 0.5}
 EXPERIMENTS = {
     "vqa": ("tiny_vqa", COMMON | {"answers.targets": "sampled"}),
     "retrieval": ("tiny_retrieval", COMMON | {"model.encoder.dropout": 0.25}),
+    "hardest": ("tiny_retrieval", COMMON | {"loss.kind": "hardest_hinge"}),
     "drawn": (
         "tiny_retrieval",
         COMMON
@@ -25,22 +26,29 @@ EXPERIMENTS = {
         | {"model.matcher.pooling": "scores"},
     ),
 }
-# Hosts, devices on each, and the runs that one such job trains: experiment, mode and accumulation.
+# Hosts, devices on each, and the runs that one such job trains: experiment, mode, accumulation and the images that a
+# device has room for. There are 24 to train on.
+NONE, HALF, SHARDED, WHOLE = 0, 3, 9, 100
 QUICK = {
-    (1, 4): [("vqa", "jit", 4), ("retrieval", "fsdp", 1)],
+    (1, 4): [("vqa", "jit", 4, HALF), ("hardest", "fsdp", 1, WHOLE)],
     (2, 2): [
-        ("vqa", "fsdp", 4),
-        ("vqa", "pmap", 1),
-        ("retrieval", "pmap", 4),
-        ("drawn", "jit", 4),
+        ("vqa", "fsdp", 4, SHARDED),
+        ("retrieval", "pmap", 4, HALF),
+        ("drawn", "jit", 4, SHARDED),
     ],
 }
-ALL = [(name, mode, parts) for name in EXPERIMENTS for mode in ("jit", "fsdp", "pmap") for parts in (1, 4)]
+ALL = [
+    (name, mode, parts, room)
+    for name in EXPERIMENTS
+    for mode in ("jit", "fsdp", "pmap")
+    for parts, room in [(1, NONE), (4, HALF), (1, SHARDED)]
+]
+IMAGE_BYTES = {"vqa": 2 * 4 * 32, "retrieval": 2 * 48, "hardest": 2 * 48, "drawn": 2 * 4 * 48}
 
 
 @pytest.fixture(scope="module")
 def data_of(data, captioned):
-    return {"vqa": str(data), "retrieval": str(captioned), "drawn": str(captioned)}
+    return {name: str(data if name == "vqa" else captioned) for name in EXPERIMENTS}
 
 
 @pytest.fixture(scope="module")
@@ -65,20 +73,21 @@ def assert_same_curves(folder, reference):
 )
 def test_every_layout_gives_the_losses_of_one_device(hosts, devices, runs, data_of, alone, tmp_path):
     calls = []
-    for name, mode, parts in runs:
+    for name, mode, parts, room in runs:
         preset, settings = EXPERIMENTS[name]
-        layout = {"parallel": mode, "accumulation": parts}
-        calls.append([preset, data_of[name], str(tmp_path / f"{name} {mode} {parts}"), settings | layout])
+        layout = {"parallel": mode, "accumulation": parts, "features_gb": (room + 0.5) * IMAGE_BYTES[name] / 1e9}
+        calls.append([preset, data_of[name], str(tmp_path / f"{name} {mode} {parts} {room}"), settings | layout])
     run_program(f"import mutan_jax\nfor call in {calls}: mutan_jax.train(*call)", hosts, devices)
-    for name, mode, parts in runs:
-        assert_same_curves(tmp_path / f"{name} {mode} {parts}", alone[name])
+    for name, mode, parts, room in runs:
+        assert_same_curves(tmp_path / f"{name} {mode} {parts} {room}", alone[name])
 
 
+@pytest.mark.slow
 def test_a_run_moves_from_one_device_to_two_hosts_and_back(data_of, alone, tmp_path):
     calls = {name: [EXPERIMENTS[name][0], data_of[name], str(tmp_path / name)] for name in ("vqa", "drawn")}
     for name, call in calls.items():
-        mutan_jax.train(*call, EXPERIMENTS[name][1] | {"steps": 5})
-    sharded = {"steps": 15, "parallel": "fsdp", "accumulation": 4}
+        mutan_jax.train(*call, EXPERIMENTS[name][1] | {"steps": 4})
+    sharded = {"steps": 16, "parallel": "fsdp", "accumulation": 4, "features_gb": 3e-6}
     middle = [[*call, EXPERIMENTS[name][1] | sharded] for name, call in calls.items()]
     run_program(f"import mutan_jax\nfor call in {middle}: mutan_jax.train(*call)", hosts=2, devices=2)
     for name, call in calls.items():
@@ -86,25 +95,29 @@ def test_a_run_moves_from_one_device_to_two_hosts_and_back(data_of, alone, tmp_p
         np.testing.assert_allclose(curve(tmp_path / name), curve(alone[name]), atol=1e-4, rtol=0)
 
 
-def test_a_host_reads_only_its_rows_and_fsdp_keeps_only_its_shards(data, tmp_path):
+def test_a_host_reads_only_its_own_part_of_the_store_and_then_feeds_next_to_nothing(tmp_path):
+    """No device has room for more than 12 of the 40 grids."""
+    rows = [f"{n}.jpg,Is it {n % 7}?,{n % 3},{'train' if n < 40 else 'val'}" for n in range(48) for _ in range(3)]
+    (tmp_path / "table.csv").write_text("\n".join(["image,question,answer,split", *rows]))
+    data = mutan_jax.prepare("table", tmp_path / "table.csv", tmp_path / "data")
+    grids = np.random.default_rng(0).random((48, 14, 14, 2048), np.float32).astype(np.float16)
+    np.savez(tmp_path / "grids.npz", features=grids, names=data.images())
+    mutan_jax.import_features(data.folder, tmp_path / "grids.npz")
+    settings = {"steps": 4, "evaluate_every": 2, "model.encoder.kind": "bag", "features.standardize": False}
     program = f"""
-import json, mutan_jax
-from mutan_jax.tasks.vqa.training import VqaTraining
-from mutan_jax.training.checkpoints import Checkpoint
-read, batch, save = set(), VqaTraining.batch, Checkpoint.save
-VqaTraining.batch = lambda self, step, places, gather: read.update(places.tolist()) or batch(self, step, places, gather)
-def spy(self, step, trees, score=None):
-    if "optimizer_state" in trees:
-        kept = [trees["variables"]["params"], trees["optimizer_state"][1].nu]
-        print(json.dumps([sorted(read), [tree["encoder"]["reset_input"].addressable_data(0).shape for tree in kept]]))
-    save(self, step, trees, score)
-Checkpoint.save = spy
-settings = {EXPERIMENTS["vqa"][1] | {"parallel": "fsdp", "accumulation": 4, "evaluate_every": 20}}
-mutan_jax.train("tiny_vqa", {str(data)!r}, {str(tmp_path)!r}, settings)
+import mutan_jax
+from mutan_jax.features.store import FeatureStore
+read, gather = [], FeatureStore.gather
+FeatureStore.gather = lambda self, rows: read.extend(rows.tolist()) or gather(self, rows)
+mutan_jax.train("tiny_vqa", {str(data.folder)!r}, {str(tmp_path / "run")!r}, {settings | {"features_gb": 0.01}})
+print(read)
 """
     first, second = map(json.loads, run_program(program, hosts=2, devices=2))
-    assert (first[0], second[0]) == (list(range(16)), list(range(16, 30)))
-    assert first[1] == second[1] == [[16, 32 // 4]] * 2
+    assert (first, second) == ([*range(40, 44), *range(20)], [*range(44, 48), *range(20, 40)])
+    assert 0 < max(fed for _, fed in curve(tmp_path / "run", "fed_bytes")) < 0.001 * 32 * grids[0].nbytes
+    mutan_jax.train("tiny_vqa", data.folder, tmp_path / "fed", settings)
+    assert curve(tmp_path / "fed", "fed_bytes")[0][1] == pytest.approx(32 * grids[0].nbytes, rel=1e-3)
+    assert_same_curves(tmp_path / "run", tmp_path / "fed")
 
 
 def test_microbatches_add_up_to_the_step_of_the_whole_batch():

@@ -59,7 +59,7 @@ KILL, TERM = signal.SIGKILL, signal.SIGTERM
 @pytest.mark.parametrize(
     ("preset", "mode", "hosts", "signals"),
     [
-        ("tiny_vqa", "jit", 2, [KILL, TERM]),
+        ("tiny_vqa", "jit", 1, [KILL, TERM]),
         *(
             pytest.param(*layout, [how] * 20, marks=pytest.mark.slow, id=f"{layout}-{how.name}")
             for layout in [("tiny_vqa", "jit", 2), ("tiny_retrieval", "fsdp", 2)]
@@ -72,6 +72,7 @@ def test_a_job_that_is_killed_again_and_again_ends_bit_for_bit_as_a_whole_one(
 ):
     steps = 20 * len(signals) + 10
     settings = SHORT | {"steps": steps, "parallel": mode, "checkpoint_every": 5, "evaluate_every": 10}
+    settings["features_gb"] = (2400 if preset == "tiny_vqa" else 700) / 1e9  # No device holds all the images.
     whole, stopped, draw, in_saves = tmp_path / "whole", tmp_path / "stopped", random.Random(0), 0
 
     def job_in(folder):

@@ -16,6 +16,7 @@ from mutan_jax.data.tensorflow import tf
 from mutan_jax.storage.writing import sole_writer
 from mutan_jax.tasks.vqa.training import VqaTraining
 from mutan_jax.training.checkpoints import Checkpoint
+from mutan_jax.training.parallel import ParallelStep
 from tests import toy
 from tests.jobs import curve, latest, train_command
 
@@ -79,6 +80,7 @@ def test_a_slow_input_shows_as_waiting(data, tmp_path, monkeypatch):
     monkeypatch.setattr(
         VqaTraining, "batch", lambda self, step, *rest: time.sleep(step == 11) or batch(self, step, *rest)
     )
+    monkeypatch.setattr("mutan_jax.training.blocks._MOST_STEPS", 1)
     waits = dict(curve(train(data, tmp_path, log_every=1, checkpoint_every=99, evaluate_every=99), "input_wait"))
     assert max(waits, key=waits.get) == 12
     assert 0 <= min(waits.values()) < 0.5 < waits[12] <= 1
@@ -228,3 +230,36 @@ def test_bfloat16_follows_float32_and_keeps_float32_weights(data, whole, tmp_pat
     for leaf in jax.tree.leaves(latest(tmp_path)[1]["variables"]["params"]):
         assert leaf.dtype == np.float32
         assert (leaf != leaf.astype("bfloat16").astype(np.float32)).any()
+
+
+def test_several_steps_to_a_dispatch_give_the_same_bits_and_lines_as_one(data, tmp_path, monkeypatch):
+    runs, call = {}, ParallelStep.__call__
+    for name, seconds in {"one": 0, "several": 1e6}.items():
+        bounds = runs[name] = []
+        monkeypatch.setattr("mutan_jax.training.step_runner._SECONDS_PER_DISPATCH", seconds)
+        monkeypatch.setattr(ParallelStep, "__call__", lambda *a, to=bounds: to.append(a[4] - a[3]) or call(*a))
+        train(data, tmp_path / name, steps=70, log_every=25, evaluate_every=99, checkpoint_every=0)
+    assert max(runs["one"]) == 1 < 10 < max(runs["several"]) <= 25
+    assert curve(tmp_path / "one") == curve(tmp_path / "several")
+    np.testing.assert_equal(latest(tmp_path / "one"), latest(tmp_path / "several"))
+
+
+def test_saves_go_by_time_and_the_best_weights_wait_for_the_next(data, tmp_path, monkeypatch):
+    scores, weights, saves, save = iter([1, 2, 3, 9, 4, 5, 6]), [], [], Checkpoint.save
+
+    def validate(self, variables):
+        weights.append(jax.tree.map(np.array, variables))
+        monkeypatch.setattr("mutan_jax.training.loop._SECONDS_BETWEEN_SAVES", 0 if len(weights) == 5 else 1e6)
+        return {"accuracy": next(scores)}
+
+    monkeypatch.setattr(VqaTraining, "validate", validate)
+    monkeypatch.setattr(Checkpoint, "save", lambda self, *a: saves.append((self.folder.name, a[0])) or save(self, *a))
+    train(data, tmp_path, steps=28, log_every=4, checkpoint_every=0)
+    first_two = [("latest", 4), ("best", 4), ("latest", 8), ("best", 8)]
+    assert saves == [*first_two, ("best", 16), ("latest", 24), ("latest", 28)]
+    np.testing.assert_equal(jax.device_get(mutan_jax.load(tmp_path).variables), weights[3])
+
+
+def test_a_run_continues_in_its_stored_type(data, tmp_path):
+    train(data, tmp_path, steps=2, dtype="bfloat16")
+    assert mutan_jax.load(train(data, tmp_path, steps=4)).config.dtype == "bfloat16"

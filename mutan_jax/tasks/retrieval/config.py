@@ -40,10 +40,10 @@ class RetrievalConfig(Config):
         return self.model.matcher.build(
             words=words,
             max_words=self.text.max_words,
-            encoder=self.model.encoder.build(words=words, dtype=self.dtype),
-            fusion=self.model.fusion.build(outputs=1, dtype=self.dtype),
+            encoder=self.model.encoder.build(words=words, dtype=self.compute_dtype),
+            fusion=self.model.fusion.build(outputs=1, dtype=self.compute_dtype),
             normalization=self.features.build(),
-            dtype=self.dtype,
+            dtype=self.compute_dtype,
             padded=padded,
         )
 

@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import einops
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from mutan_jax.aliases import Batch
 from mutan_jax.fusion.scaling import unit_length
-from mutan_jax.losses import Negatives, Scores, negatives_mask
+from mutan_jax.losses import Negatives, Scores
 from mutan_jax.models import Matcher
 from mutan_jax.nn.collectives import all_gather, local_rows
 from mutan_jax.nn.dropout import Keys
@@ -52,36 +52,64 @@ def batch_scores(
     def of_all_pairs(rows: Array) -> Array:
         return all_gather(rows, axis_name)[:size]
 
+    batch = fill_masked_rows(batch)
+    places, valid = local_rows(len(batch["tokens"]), axis_name), of_all_pairs(valid_rows(batch))
+    pairs = Pairs(places, valid, of_all_pairs)
+    scores, allowed = local_scores(matcher, variables, batch, keys, pairs, negatives, similar, microbatches)
+    return of_all_pairs(scores), of_all_pairs(allowed)
+
+
+class Pairs(NamedTuple):
+    """How a device's rows stand in the global batch."""
+
+    places: Int[Array, "rows"]  # Past the last pair for padding.
+    valid: Bool[Array, "batch"]
+    gather: Callable[[Array], Array]  # From this device's rows to those of all pairs, in order.
+
+
+def local_scores(
+    matcher: Matcher,
+    variables: Variables,
+    batch: Batch,
+    keys: Keys,
+    pairs: Pairs,
+    negatives: int,
+    similar: int,
+    microbatches: int,
+) -> tuple[Float[Array, "rows batch"], Bool[Array, "rows batch"]]:
+    """Returns this device's rows of what `batch_scores` does."""
+
     def by_row(function: Callable[..., Any], *rows: Array) -> Array:
         return map_microbatches(function, (*rows, keys), microbatches)
 
-    batch = fill_masked_rows(batch)
     encode_text, encode_image, score = (
         functools.partial(matcher.apply, variables, method=name) for name in ("encode_text", "encode_image", "scores")
     )
-    text, image = by_row(encode_text, batch["tokens"]), of_all_pairs(by_row(encode_image, batch["features"]))
-    valid = of_all_pairs(valid_rows(batch)) if "valid" in batch else jnp.ones(len(image), bool)
-    allowed = negatives_mask(of_all_pairs(batch["images"])) & valid[:, None] & valid
+    text = by_row(encode_text, batch["tokens"])
+    image = pairs.gather(by_row(encode_image, batch["features"]))
+    own_valid = pairs.valid.at[pairs.places].get(mode="fill", fill_value=False)
+    allowed = (batch["images"][:, None] != pairs.gather(batch["images"])) & own_valid[:, None] & pairs.valid
     if not 0 < negatives < len(image) - 1:
-        return of_all_pairs(by_row(lambda text, keys: score(text, image[None], keys), text)), allowed
+        return by_row(lambda text, keys: score(text, image[None], keys), text), allowed
 
-    columns = _columns(jax.lax.stop_gradient(image), valid, allowed, negatives, similar)
-    own_columns = columns.take(local_rows(len(text), axis_name), axis=0, mode="clip")
-    scores = of_all_pairs(by_row(lambda text, columns, keys: score(text, image[columns], keys), text, own_columns))
-    entries = jnp.arange(len(image))[:, None], columns
+    columns = _columns(jax.lax.stop_gradient(image), pairs, allowed, negatives, similar)
+    scores = by_row(lambda text, columns, keys: score(text, image[columns], keys), text, columns)
+    entries = jnp.arange(len(text))[:, None], columns
     scored = jnp.zeros_like(allowed).at[entries].set(True)
-    return jnp.zeros(allowed.shape, scores.dtype).at[entries].set(scores), allowed & scored
+    return jnp.zeros_like(allowed, scores.dtype).at[entries].set(scores), allowed & scored
 
 
 def _columns(
-    image: Array, valid: Bool[Array, "batch"], allowed: Negatives, negatives: int, similar: int
-) -> Int[Array, "batch 1+negatives"]:
+    image: Array, pairs: Pairs, allowed: Array, negatives: int, similar: int
+) -> Int[Array, "rows 1+negatives"]:
     """Returns the images that each caption meets, its own among them. Masked pairs are passed over."""
-    places, count = jnp.cumsum(valid) - 1, valid.sum().clip(1)  # Among the valid pairs.
+    valid = pairs.valid
+    ranks, count = jnp.cumsum(valid) - 1, valid.sum().clip(1)  # Among the valid pairs.
+    own_ranks = ranks.take(pairs.places, mode="clip")[:, None]
     if not similar:
-        return jnp.flatnonzero(valid, size=len(valid))[(places[:, None] + jnp.arange(1 + negatives)) % count]
+        return jnp.flatnonzero(valid, size=len(valid))[(own_ranks + jnp.arange(1 + negatives)) % count]
     vectors = einops.reduce(image.astype(jnp.float32), "b ... k -> b k", "mean")
     vectors = unit_length(vectors - vectors.sum(axis=0, where=valid[:, None]) / count)
-    drawn = valid & ((places - places[:, None]) % count <= max(0, negatives - similar))
-    priority = jnp.where(drawn, jnp.inf, jnp.where(allowed, vectors @ vectors.T, -jnp.inf))
-    return jax.lax.top_k(priority, 1 + negatives)[1]
+    similarity = vectors.take(pairs.places, axis=0, mode="clip") @ vectors.T
+    drawn = valid & ((ranks - own_ranks) % count <= max(0, negatives - similar))
+    return jax.lax.top_k(jnp.where(drawn, jnp.inf, jnp.where(allowed, similarity, -jnp.inf)), 1 + negatives)[1]

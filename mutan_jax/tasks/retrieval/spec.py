@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Key
 
@@ -13,18 +14,22 @@ from mutan_jax import losses
 from mutan_jax.aliases import Batch, Report
 from mutan_jax.errors import UserError
 from mutan_jax.features.source import Features
+from mutan_jax.losses import Shard
 from mutan_jax.metrics.ranking import DIRECTIONS, recall_sum
-from mutan_jax.nn.collectives import all_gather, local_rows
+from mutan_jax.nn.collectives import all_gather
 from mutan_jax.parallel import devices
 from mutan_jax.parallel.devices import even_size, slices
 from mutan_jax.runs.overlap import ScoredSplit
-from mutan_jax.runs.spec import Member, Spec
+from mutan_jax.runs.spec import Member, Spec, Typical
 from mutan_jax.tasks.retrieval.config import RetrievalConfig
-from mutan_jax.tasks.retrieval.negatives import batch_scores
+from mutan_jax.tasks.retrieval.negatives import Pairs, local_scores
 from mutan_jax.tasks.retrieval.ranking import recall_report
 from mutan_jax.training.step import Variables
 
 TILE_CAPTIONS = 256  # On each device.
+# Of the 30,000 training captions of Flickr8k, cut at 30 words.
+_CAPTION_LENGTHS = (0, 0, 15, 125, 340, 853, 1949, 2500, 2919, 3317, 3311, 3132, 2771, 2334, 1864, 1338,
+    979, 684, 518, 369, 213, 138, 105, 80, 51, 36, 19, 10, 8, 9, 13)  # fmt: skip
 
 
 class ImageTiles(NamedTuple):
@@ -36,22 +41,33 @@ class ImageTiles(NamedTuple):
 
 class RetrievalSpec(Spec[RetrievalConfig]):
     TITLE, SCORE = "Image-sentence retrieval", "Sum of recalls"
+    TYPICAL = Typical(566_435, 113_287, 26_000, _CAPTION_LENGTHS)  # COCO in Karpathy's split.
+    RELATES_ROWS = True
 
     def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
-        config, axis = self.config.loss, devices.BATCH_AXIS
-        layout = axis, self.config.batch_size, self.config.accumulation
-        # The padding is cut off by size: a mask would cost a pass over the features.
-        pairs = {name: rows for name, rows in batch.items() if name != "valid"}
-        scores, negatives = batch_scores(self.model, variables, pairs, keys, config.negatives, config.similar, *layout)
+        """Each device holds only its own rows of the scores. `places` say which those are."""
+        config, size, axis = self.config.loss, self.config.batch_size, devices.BATCH_AXIS
+        all_places = all_gather(batch["places"], axis)
+        order = jnp.zeros(size, int).at[all_places].set(jnp.arange(len(all_places)), mode="drop")
+
+        def gather(rows: Array) -> Array:
+            """In bfloat16, the encodings cross the network in that type."""
+            sent = rows.astype(self.config.compute_dtype) if rows.dtype == jnp.float32 else rows
+            return all_gather(sent, axis)[order].astype(rows.dtype)
+
+        pairs, shard = Pairs(batch["places"], jnp.ones(size, bool), gather), Shard(batch["places"], axis)
+        options = config.negatives, config.similar, self.config.accumulation
+        scores, negatives = local_scores(self.model, variables, batch, keys, pairs, *options)
         if config.kind == "softmax":
-            per_pair = losses.softmax_loss(scores, negatives)
-        elif config.kind == "sampled_hinge":
-            first_key = jax.random.wrap_key_data(all_gather(jax.random.key_data(keys), axis)[0])
-            per_pair = losses.sampled_hinge_loss(scores, negatives, first_key, config.margin)
-        else:
-            hinge = losses.hardest_hinge_loss if config.kind == "hardest_hinge" else losses.hinge_loss
-            per_pair = hinge(scores, negatives, config.margin)
-        return {"loss": per_pair.take(local_rows(len(keys), axis), mode="clip")}
+            return {"loss": losses.softmax_loss(scores, negatives, shard=shard)}
+        if config.kind == "sampled_hinge":
+            first_key = jax.random.wrap_key_data(gather(jax.random.key_data(keys))[0])
+            return {"loss": losses.sampled_hinge_loss(scores, negatives, first_key, config.margin, shard)}
+        hinge = losses.hardest_hinge_loss if config.kind == "hardest_hinge" else losses.hinge_loss
+        return {"loss": hinge(scores, negatives, config.margin, shard)}
+
+    def made_up_targets(self, images: np.ndarray) -> Batch:
+        return {"images": images}
 
     def evaluate(
         self, members: Sequence[Member], split: ScoredSplit, tile: int | None = None, rules: str | None = None
@@ -121,18 +137,18 @@ class RetrievalSpec(Spec[RetrievalConfig]):
 
     @functools.cached_property
     def _encode_text(self) -> Callable:
-        return devices.data_parallel(functools.partial(self.model.apply, method="encode_text"))
+        return self.compiled(functools.partial(self.model.apply, method="encode_text"))
 
     @functools.cached_property
     def _encode_image(self) -> Callable:
-        return devices.data_parallel(functools.partial(self.model.apply, method="encode_image"))
+        return self.compiled(functools.partial(self.model.apply, method="encode_image"))
 
     @functools.cached_property
     def _scores(self) -> Callable:
         def tile(shared: tuple[Variables, Array], texts: Array) -> Any:
             return self.model.apply(shared[0], texts, shared[1], method="scores")
 
-        return devices.data_parallel(tile)
+        return self.compiled(tile)
 
 
 def _recall_lines(title: str, report: Report) -> Iterator[str]:

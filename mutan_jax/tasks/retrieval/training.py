@@ -15,8 +15,6 @@ from mutan_jax.tasks.retrieval.spec import RetrievalSpec
 
 
 class RetrievalTraining(Training[RetrievalSpec]):
-    accumulates_itself = True
-
     def __init__(
         self, spec_type: type[RetrievalSpec], config: RetrievalConfig, datasets: Sequence[Dataset], start: Start
     ) -> None:

@@ -49,7 +49,7 @@ class VqaConfig(Config):
     def build_model(self, words: int, answers: int, padded: bool) -> VqaModel:
         if answers < 1:
             raise ValueError("A VQA model needs the number of its answers.")
-        model, dtype = self.model, self.dtype
+        model, dtype = self.model, self.compute_dtype
         return VqaModel(
             encoder=model.encoder.build(words=words, dtype=dtype),
             fusion=model.fusion.build(outputs=answers, v_parts=max(1, model.glimpses), dtype=dtype),

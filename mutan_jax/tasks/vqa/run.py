@@ -15,6 +15,7 @@ from jaxtyping import Float
 from mutan_jax.data.sources.vqa import submission_problem
 from mutan_jax.fusion import with_rank_mask
 from mutan_jax.metrics.report import rows_by_type
+from mutan_jax.nn.precision import matmul_precision
 from mutan_jax.parallel import hosts
 from mutan_jax.runs.findings import Card, Findings, draw_cards
 from mutan_jax.runs.overlap import ScoredSplit
@@ -89,7 +90,7 @@ class VqaRun(Run[VqaSpec]):
 
     @functools.cached_property
     def _apply(self) -> Callable:
-        return jax.jit(self.spec.apply)
+        return jax.jit(matmul_precision(self.config.compute_dtype)(self.spec.apply))
 
 
 def predict_together(

@@ -8,7 +8,7 @@ from typing import cast
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float, Int, Key
 from tqdm import tqdm
 
 from mutan_jax.aliases import Batch, Report
@@ -20,7 +20,7 @@ from mutan_jax.models import VqaOutput
 from mutan_jax.parallel import devices, hosts
 from mutan_jax.parallel.devices import even_size, slices
 from mutan_jax.runs.overlap import ScoredSplit
-from mutan_jax.runs.spec import Inputs, Member, Spec
+from mutan_jax.runs.spec import Inputs, Member, Spec, Typical
 from mutan_jax.tasks.vqa.config import VqaConfig
 from mutan_jax.tasks.vqa.groups import by_image
 from mutan_jax.tasks.vqa.scoring import accuracy_lines, given_answers
@@ -28,10 +28,12 @@ from mutan_jax.training.step import Variables
 
 _QUESTIONS_AT_ONCE = 24_000  # More share more prefixes. These take about a gigabyte.
 _COST_OF_A_GRID, _COST_OF_A_VECTOR = 12, 0.7  # In units of the work on one question after its encoder.
+_QUESTION_LENGTHS = (0, 0, 2, 1477, 5504, 12489, 9721, 9108, 4735, 2380, 1269, 619, 353, 177, 102, 49, 34, 19, 14, 9)
 
 
 class VqaSpec(Spec[VqaConfig]):
     TITLE, SCORE = "Visual question answering", "Accuracy"
+    TYPICAL = Typical(443_757, 82_783, 13_000, _QUESTION_LENGTHS, answers=2000, val_images=40_504)  # VQA v2.
 
     def apply(self, variables: Variables, batch: Batch, keys: Array | None = None) -> VqaOutput:
         return self.model.apply(variables, batch["tokens"], batch["features"], keys=keys)
@@ -39,6 +41,12 @@ class VqaSpec(Spec[VqaConfig]):
     def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
         logits = self.apply(variables, batch, keys).logits
         return {"loss": answer_loss(logits, batch["labels"], batch["weights"], self.config.answers.smoothing)}
+
+    def made_up_targets(self, images: np.ndarray) -> Batch:
+        return {
+            "labels": images[:, None] % len(self.vocabulary.answers),
+            "weights": np.ones((len(images), 1), np.float32),
+        }
 
     def evaluate(self, members: Sequence[Member], split: ScoredSplit, rules: str | None = None) -> Report:
         """Counts every question, whether or not the model could have given its answer."""
@@ -75,7 +83,7 @@ class VqaSpec(Spec[VqaConfig]):
         at_once = size if self.model.encoder.shares_work else min(size, self.rows_at_once())
         parts = list(devices.map_batches(self._encode, variables, slices(inputs.tokens[rows], at_once), at_once))
         q, images = parts[0] if len(parts) == 1 else np.concatenate(parts), inputs.feature_rows[rows]
-        groups = by_image(images, _COST_OF_A_GRID if self.model.attention else _COST_OF_A_VECTOR)
+        groups = self.by_image(images)
         at_once = even_size(len(groups), math.ceil(self.rows_at_once() / groups.shape[1]))
         batches = ((q[part], inputs.store.gather(images[part[:, 0]])) for part in slices(groups, at_once))
         logits = np.empty((len(rows), len(self.vocabulary.answers)), np.float32)
@@ -84,23 +92,31 @@ class VqaSpec(Spec[VqaConfig]):
             logits[part] = found
         return logits
 
+    def by_image(self, images: np.ndarray) -> Int[np.ndarray, "groups width"]:
+        return by_image(images, _COST_OF_A_GRID if self.model.attention else _COST_OF_A_VECTOR)
+
+    def encode(self, variables: Variables, tokens: Array) -> Array:
+        return self.model.apply(variables, tokens, method=lambda model, tokens: model.encoder.encode_many(tokens))
+
+    def answer_groups(self, variables: Variables, batch: tuple[Float[Array, "images questions h"], Array]) -> Array:
+        """What does not depend on the question is left out of the `vmap`, and so is done once."""
+        q, features = batch
+        return jax.vmap(lambda q: self.model.apply(variables, q, features, method="answer").logits, 1, 1)(q)
+
     @functools.cached_property
     def _encode(self) -> Callable:
-        return devices.data_parallel(
-            functools.partial(self.model.apply, method=lambda model, tokens: model.encoder.encode_many(tokens))
-        )
+        return self.compiled(self.encode)
 
     @functools.cached_property
     def _answer(self) -> Callable:
-        def answer(variables: Variables, batch: tuple[Float[Array, "images questions h"], Array]) -> Array:
-            """What does not depend on the question is left out of the `vmap`, and so is done once."""
-            q, features = batch
-            return jax.vmap(lambda q: self.model.apply(variables, q, features, method="answer").logits, 1, 1)(q)
-
-        return devices.data_parallel(answer)
+        return self.compiled(self.answer_groups)
 
 
 def likeliest_answers(members: Sequence[Member]) -> list[str]:
+    return [members[0].spec.vocabulary.answers[choice] for choice in likeliest_classes(members)]
+
+
+def likeliest_classes(members: Sequence[Member]) -> Int[np.ndarray, "questions"]:
     """Answers each question by the mean logits of models that have the same answers. Each host answers its share."""
     first, _, inputs, name = members[0]
     for other in members:
@@ -116,4 +132,4 @@ def likeliest_answers(members: Sequence[Member]) -> list[str]:
             logits = (spec.logits(variables, inputs, rows, size) for spec, variables, inputs, _ in members)
             choices.append(functools.reduce(np.add, logits).argmax(axis=-1))
             bar.update(len(rows))
-    return [first.vocabulary.answers[choice] for choice in hosts.concatenate(choices)]
+    return hosts.concatenate(choices)

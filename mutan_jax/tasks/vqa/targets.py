@@ -20,8 +20,8 @@ class Targets(NamedTuple):
     labels: Int[np.ndarray, "questions k"]
     weights: Float[np.ndarray, "questions k"]
 
-    def take(self, rows: np.ndarray | slice) -> Targets:
-        return Targets(self.labels[rows], self.weights[rows])
+    def take(self, rows: np.ndarray) -> Targets:
+        return Targets(self.labels.take(rows, axis=0), self.weights.take(rows, axis=0))
 
     def sample(self, generator: np.random.Generator) -> Targets:
         """Draws one answer per question."""

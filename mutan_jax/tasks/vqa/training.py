@@ -2,21 +2,25 @@
 
 import functools
 import logging
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mutan_jax.aliases import Batch
+from mutan_jax.aliases import Batch, Report
 from mutan_jax.data.classes import AnswerClasses, all_answers
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.sampler import step_generator
+from mutan_jax.features.placement import Placement
+from mutan_jax.runs.spec import Member
 from mutan_jax.runs.training import Start, Training
 from mutan_jax.tasks.vqa.config import VqaConfig
 from mutan_jax.tasks.vqa.extra import extra_questions
-from mutan_jax.tasks.vqa.spec import VqaSpec
+from mutan_jax.tasks.vqa.spec import VqaSpec, likeliest_classes
 from mutan_jax.tasks.vqa.targets import Targets, make_targets
+from mutan_jax.tasks.vqa.validation import ResidentQuestions, ScoreTable
 from mutan_jax.text.vocabulary import Vocabulary, commonest
 
 logger = logging.getLogger(__name__)
@@ -24,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 class VqaTraining(Training[VqaSpec]):
     ADVICE = "Prepare a val split of other photos, or add --config.splits=train+val."
+    _resident: ResidentQuestions | None = None
 
     @classmethod
     def select(cls, config: VqaConfig, datasets: Sequence[Dataset], start: Start) -> tuple[list[pa.Table], list[str]]:
@@ -49,6 +54,22 @@ class VqaTraining(Training[VqaSpec]):
         if self.config.answers.targets == "sampled":
             targets = targets.sample(step_generator(self.config.seed, step))
         return targets._asdict()
+
+    @property
+    def val_feature_rows(self) -> np.ndarray:
+        return self.val_inputs.feature_rows if self.validates else super().val_feature_rows
+
+    def hold_validation(self, placement: Placement) -> None:
+        self._resident = ResidentQuestions(self.spec, self.val_inputs, placement)
+
+    def score(self, member: Member) -> Report:
+        choices = self._resident.choices(member.variables) if self._resident else likeliest_classes([member])
+        scores = self._score_table.scores(choices)
+        return self.val_split.report(lambda chosen: {"accuracy": 100 * statistics.fmean(scores[chosen].tolist())})
+
+    @functools.cached_property
+    def _score_table(self) -> ScoreTable:
+        return ScoreTable(self.spec, self.val_split)
 
     @functools.cached_property
     def _targets(self) -> Targets:

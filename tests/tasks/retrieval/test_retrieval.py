@@ -54,6 +54,7 @@ def test_an_ensemble_ranks_by_the_sum_whether_or_not_the_matrix_is_kept(
 ):
     first, second = (mutan_jax.load(run).scores(split="train") for run in (matcher_run, mcnn_run))
     expected = recall(first + second, owners_in(captioned, "train")) | {"images": 24, "captions": 48}
+    expected |= {"seen": {"images": 24, "count": 48}, "unseen": {"images": 0, "count": 0}}
     assert json.loads(mutan("evaluate", matcher_run, mcnn_run, "--split", "train", "--json").out) == expected
     monkeypatch.setattr(ranking, "_SCORES_KEPT", 0)
     monkeypatch.setattr(ranking, "_BLOCK_ROWS", 7)
@@ -70,11 +71,11 @@ def test_folds_are_runs_of_images_with_their_own_captions(matcher_run, captioned
     assert report["image_retrieval"] == recall(scores, owners)["image_retrieval"] != means["image_retrieval"]
 
 
-def test_the_printed_table_labels_the_folds(mutan, monkeypatch):
+def test_the_printed_table_labels_the_folds(matcher_run, mutan, monkeypatch):
     ways = {"sentence_retrieval": PERFECT, "image_retrieval": PERFECT | {"r1": 12.34, "median_rank": 2.5}}
     report = ways | {"images": 5000, "captions": 25000, "mean_over_folds_of_1000": ways | {"folds": 5}}
-    monkeypatch.setattr(mutan_jax, "evaluate", lambda *runs: report, raising=False)
-    lines = mutan("evaluate", "run").out.splitlines()
+    monkeypatch.setattr("mutan_jax.tasks.retrieval.spec.recall_report", lambda *_: report)
+    lines = mutan("evaluate", matcher_run).out.splitlines()
     assert lines[::4] == ["All 5,000 images and 25,000 captions", "Mean over 5 folds of 1,000 images"]
     assert lines[3].split() == ["image", "retrieval", "12.3", "100.0", "100.0", "2.5"]
 

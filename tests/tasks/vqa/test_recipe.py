@@ -59,7 +59,7 @@ def test_an_ensemble_answers_by_mean_logits_and_needs_one_list_of_answers(on_bot
     assert all((expected != each.argmax(axis=1)).any() for each in (first, second))
     results = mutan_jax.predict(tmp_path / "1", tmp_path / "2", split="train")
     assert [result["answer"] for result in results] == [runs[0].vocabulary.answers[index] for index in expected]
-    assert "other lists of answers" in mutan("evaluate", tmp_path / "1", on_both, status=2).err
+    assert "other lists of answers" in mutan("evaluate", tmp_path / "1", on_both, "--split", "val", status=2).err
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,7 @@ def config_of(options: Options, state: Tensors) -> VqaConfig:
         raise ValueError("both model.fusion.activation_mm and model.classif.activation follow the core")
     sections["fusion"] = _fusion(model["fusion"], is_mutan, after_core[0] or after_core[1], max(1, glimpses))
     sizes = {"embedding_size": state[_EMBEDDING].shape[1], "size": len(state[f"{_CELL}.weight_hr.weight"])}
-    return VqaConfig(task="vqa").override(
+    return VqaConfig(task="vqa", dtype="float32").override(
         {
             "batch_size": options["optim"]["batch_size"],
             "epochs": options["optim"]["epochs"],

@@ -17,7 +17,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-full: test $(VENV)/.installed-benchmark $(VENV)/.installed-browser
+test-full: test $(VENV)/.installed-benchmark $(VENV)/.installed-browser .venv-cuda/.installed
 	XLA_FLAGS= $(BIN)/pytest -m slow
 
 benchmark: $(VENV)/.installed-benchmark
@@ -36,4 +36,10 @@ $(VENV)/.created: .python-version | $(filter $(OWN_UV),$(UV))
 # One stamp for each extra of pyproject.toml.
 $(VENV)/.installed-%: pyproject.toml requirements.txt $(VENV)/.created
 	$(INSTALL) --requirement requirements.txt --editable '.[$*]'
+	touch $@
+
+# For XLA's GPU compiler. It is apart, so that nothing else looks for a GPU.
+.venv-cuda/.installed: pyproject.toml requirements.txt $(VENV)/.created
+	$(UV) venv --quiet --clear .venv-cuda
+	$(UV) pip install --quiet --compile-bytecode --python .venv-cuda --requirement requirements.txt --editable '.[cuda]' pytest
 	touch $@

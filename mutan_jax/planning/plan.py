@@ -39,7 +39,7 @@ def plan(
     """Returns a chip's memory, the resident share of the features, and lower bounds on the times of a step.
 
     Args:
-        config: as for `train`.
+        config: a preset's name, a Python file with a `get_config()`, or a config.
         chips: their type and their number, such as `v5e-32` or `h100-8`.
         data: as for `train`. Without it, the sizes are those of VQA v2 or of COCO.
         overrides: changes to the config by dotted key.

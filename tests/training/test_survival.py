@@ -77,7 +77,7 @@ def test_a_job_that_is_killed_again_and_again_ends_bit_for_bit_as_a_whole_one(
 
     def job_in(folder):
         command = train_command(preset, data if preset == "tiny_vqa" else captioned, folder, settings)
-        return Job(*[[*command, "--heartbeat-timeout", HEARTBEAT]] * hosts)
+        return Job(*[command + ["--heartbeat-timeout", HEARTBEAT] * (hosts > 1)] * hosts)
 
     with job_in(whole) as job:
         job.succeed()

@@ -54,7 +54,7 @@ def read_rows(file: Path, layout: Layout, encoding: str | None = None, delimiter
 def delimited_rows(file: Path, text: str, layout: Layout, delimiter: str | None = None) -> Iterator[Row]:
     """Skips any title above the header, blank rows, and the header where files were joined end to end."""
     text = text.replace("\ufeff", "")  # Each of the joined files may have had its mark.
-    if text.startswith(_KAGGLE_HEADER):
+    if _KAGGLE_HEADER in text:
         text = _MISSING_BAR.sub(r"\1|", text)
     if not text.strip():
         return

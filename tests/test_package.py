@@ -32,7 +32,9 @@ def environment(folder, *requirements):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "runs", "tests"))
+    for name in call("git", "ls-files", cwd=ROOT).stdout.splitlines():
+        (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / "source" / name)
     call(environment(folder, "pip") / "pip", "wheel", "--no-deps", folder / "source", "--wheel-dir", folder)
     return next(folder.glob("*.whl"))
 

@@ -13,6 +13,7 @@ import mutan_jax
 from mutan_jax import UserError
 from mutan_jax.analysis import sweeps
 from mutan_jax.analysis.comparison import bootstrap_interval
+from mutan_jax.analysis.figures import draw_ranks
 from mutan_jax.config import presets, run_file
 from mutan_jax.grid import Sweep, Variant
 from tests import toy
@@ -46,12 +47,19 @@ def test_each_rank_is_scored_alone_by_type_of_question(run, mutan, tmp_path, dra
     for rank in range(3):
         expected = with_only_rank(mutan_jax.load(run), "fusion", rank).evaluate()["per_question_type"]
         assert {kind: report[kind]["alone"][rank] for kind in expected} == pytest.approx(expected)
-    assert len(drawn[0].axes) == 3
-    for axes, row in zip(drawn[0].axes, report.values(), strict=True):
-        assert [bar.get_height() for bar in axes.patches] == row["alone"]
-        assert list(axes.lines[0].get_ydata()) == [row["all"]] * 2
+    assert [axes.get_title() for axes in drawn[0].axes] == ["all questions (15)", "what (8)", "is (7)"]
     assert Image.open(tmp_path / "ranks.png").format == "PNG"
     assert "Did you mean 'what'" in mutan("analyze", "ranks", run, "--types", "whats", status=2).err
+
+
+def test_a_rank_that_is_switched_off_scores_and_is_drawn_apart_from_the_others(run, tmp_path, drawn):
+    """In the toy run every rank alone is as good as all, which would hide any mix-up."""
+    report = mutan_jax.accuracy_by_rank(with_only_rank(mutan_jax.load(run), "fusion", 1))
+    together, alone = report["all questions"]["all"], report["all questions"]["alone"]
+    assert alone[0] == alone[2] < alone[1] == together
+    draw_ranks(report, tmp_path / "ranks.png")
+    assert [bar.get_height() for bar in drawn[0].axes[0].patches] == alone
+    assert list(drawn[0].axes[0].lines[0].get_ydata()) == [together] * 2
 
 
 def test_each_rank_of_the_attention_looks_on_its_own(run, source, mutan, tmp_path):

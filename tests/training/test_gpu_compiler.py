@@ -66,6 +66,6 @@ def test_the_step_compiles(preset):
     assert "__cublas" in text or "__triton" in text
 
 
-@pytest.mark.parametrize(("body", "kernel"), [(EVALUATION, "bf16"), (EXTRACTION, "cudnn")], ids=["evaluate", "extract"])
+@pytest.mark.parametrize(("body", "kernel"), [(EVALUATION, "bf16"), (EXTRACTION, "conv")], ids=["evaluate", "extract"])
 def test_using_a_model_compiles(body, kernel):
     assert kernel in program_text(body)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mutan_jax.cli import analyses, commands
+from mutan_jax.cli import analyses, commands, prepare
 
 _OVERRIDE = "--config."
 _BY_HAND = {"coordinator", "num_processes", "process_id"}
@@ -55,30 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--task", choices=["vqa", "retrieval"], help="default: vqa")
     add("--workdir", metavar="RUN", help="the folder to work in (default: runs/demo or runs/demo_retrieval)")
 
-    add = command(commands.prepare)
-    add(
-        "format", metavar="FORMAT", help="vqa, daquar, easy_vqa, visual_genome; flickr, coco or karpathy; table or tfds"
-    )
-    add("source", metavar="SOURCE", help="the folder as downloaded, a table or other file of text, or a name in TFDS")
-    add("--out", metavar="DATA", required=True, help="a new folder")
-
-    add(
-        "--column",
-        metavar="ROLE=NAME",
-        action="append",
-        type=_column,
-        help="a table's column for image, question, answer, caption, split or id",
-    )
-    add("--images", metavar="DIR", help="a table's photos, if they are not in its folder or below it")
-    add("--skip-missing", action="store_true", help="leave out a table's rows whose photo is missing")
-    add("--separator", metavar="TEXT", help="what stands between the answers or captions in one cell")
-    add(
-        "--metric",
-        choices=["exact", "vqa", "set"],
-        help="default: vqa with ten answers to each question, or else exact",
-    )
-    add("--delimiter", metavar="CHARACTER", type=_tab, help="what stands between cells (default: found out)")
-    add("--encoding", help="a table's, such as cp1252 (default: found out)")
+    prepare.add_arguments(command(prepare.prepare))
 
     add = command(commands.extract)
     add("data", metavar="DATA", help="a prepared data set")
@@ -244,17 +221,6 @@ def _command(subparsers: Any, function: Callable, epilog: str | None = None) -> 
     if function in (commands.extract, commands.train, commands.plan, commands.evaluate, commands.predict):
         _add_job_options(parser.add_argument_group("on several hosts").add_argument)
     return parser.add_argument
-
-
-def _column(text: str) -> tuple[str, str]:
-    role, equals, name = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"expected ROLE=NAME, such as image=Foto, not {text!r}")
-    return role, name
-
-
-def _tab(text: str) -> str:
-    return text.replace("\\t", "\t")
 
 
 def _part(text: str) -> tuple[int, int]:

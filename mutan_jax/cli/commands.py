@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 import mutan_jax
@@ -19,13 +18,6 @@ def demo(task: str = "vqa", workdir: str | None = None) -> None:
     show, folder = {"vqa": (demo.vqa, "runs/demo"), "retrieval": (demo.retrieval, "runs/demo_retrieval")}[task]
     for line in show(workdir or folder):
         print(line)
-
-
-def prepare(column: Sequence[tuple[str, str]] = (), **options: Any) -> None:
-    """Turn annotations as downloaded, or a table of your own, into a data set."""
-    for role, name in column:
-        options.setdefault("columns", {}).setdefault(role, []).append(name)
-    mutan_jax.prepare(**options)
 
 
 def extract(**options: Any) -> None:

@@ -32,11 +32,11 @@ from .losses import softmax_loss as softmax_loss
 from .planning.measure import measure as measure
 from .planning.plan import plan as plan
 from .tasks.retrieval.negatives import batch_scores as batch_scores
-from .tasks.vqa.authors.import_run import import_run as import_run
 from .tasks.vqa.scoring import score as score
 from .training.step import create_state as create_state
 from .training.step import train_step as train_step
 from .workflows.export import export as export
+from .workflows.import_run import import_run as import_run
 from .workflows.load import evaluate as evaluate
 from .workflows.load import load as load
 from .workflows.load import predict as predict

@@ -41,7 +41,9 @@ def make_model(config: ConfigLike, words: int, answers: int = 0, padded: bool = 
 
     With `padded`, regions that are all zeros are absent.
     """
-    return parse_config(config).build_model(words, answers, padded)
+    parsed = parse_config(config)
+    tower = parsed.tower()
+    return parsed.build_model(words, answers, padded, tower.module if tower else None)
 
 
 def parse_config(source: ConfigLike, overrides: Settings | None = None) -> Config:

@@ -15,6 +15,7 @@ from mutan_jax.data import builders
 from mutan_jax.data.records import QUESTIONS, Question
 from mutan_jax.data.sources.source import Format, Source
 from mutan_jax.features.backbones import BACKBONES
+from mutan_jax.features.framing import Fit
 from mutan_jax.models import ENCODERS, Encoder
 from mutan_jax.tasks import TASKS
 from tests import toy
@@ -53,12 +54,12 @@ class MaxEncoder(Encoder):
 
 
 class MeanColor:
-    stages = 1
+    pixels_in_cache = 10_000
 
-    def __init__(self, config, tensors, folder):
-        self.params = tensors
+    def __init__(self, checkpoint, tensors, options):
+        self.params, self.framing, self.settings = tensors, Fit(options["size"]), options
 
-    def features(self, params, pixels, relu, stages):
+    def features(self, params, pixels):
         pooled = pixels.mean(axis=(1, 2)) * params["gain"]
         return {"grid": pooled[:, None, None], "pooled": pooled}
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from huggingface_hub.utils import filter_repo_objects
 from PIL import Image, ImageColor
 
 from mutan_jax.config import parse_config
@@ -18,6 +19,7 @@ from mutan_jax.tasks import start_training
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 REFERENCE = Path(__file__).parent / "reference"
+TOWERS = REFERENCE / "towers"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data in ../shared")
 
 SIZE = 64
@@ -104,6 +106,20 @@ def disk_full_at(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def hub_of(repositories, cache):
+    """Stands in for `snapshot_download`: only the files that match reach the folder of the commit."""
+
+    def snapshot_download(name, revision, allow_patterns, **_):
+        source, snapshot = repositories[name], cache / name / (revision or "0" * 40)
+        files = [path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()]
+        for file in filter_repo_objects(files, allow_patterns=allow_patterns):
+            (snapshot / file).parent.mkdir(parents=True, exist_ok=True)
+            (source / file).copy(snapshot / file)
+        return str(snapshot)
+
+    return snapshot_download
 
 
 def contents(folder):

@@ -11,7 +11,7 @@ from mutan_jax.data import dataset as datasets
 from mutan_jax.data.classes import AnswerClasses
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import UserError
-from mutan_jax.features.store import store_summary
+from mutan_jax.features.store import store_folder, store_names, store_summary
 from mutan_jax.fusion.costs import count_values
 from mutan_jax.runs.folder import find_run
 from mutan_jax.runs.record import MANIFEST
@@ -60,11 +60,20 @@ def _of_run(folder: AnyPath, data: PathLike | None, rows: int) -> Report:
         "words": len(spec.vocabulary.words) - 1,
         "answers": len(spec.vocabulary.answers),
         "features": {"origin": spec.origin, "shape": list(spec.shape)},
+        "tower": spec.tower and spec.tower.origin,
     }
     if not data and not (record.data and (record.data / datasets.MANIFEST).is_file()):
         return {"run": run}
     dataset = Dataset(data or str(record.data)).holding(spec.config.RECORDS)
-    return {"run": run, "data": _of_dataset(dataset, spec.config, spec.vocabulary, rows)}
+    report = _of_dataset(dataset, spec.config, spec.vocabulary, rows)
+    if spec.tower:  # It reads pieces of words, up to a limit of its own.
+        for split, about in report["splits"].items():
+            tokens = spec.tower.tokens(dataset.split(split)[dataset.kind.text].to_pylist(), cut=False)
+            about |= {
+                "unknown_words": None,
+                "cut_short": 100 * tokens[:, spec.reader.max_tokens :].any(axis=1).mean().item(),
+            }
+    return {"run": run, "data": report}
 
 
 def _of_dataset(dataset: Dataset, config: Config, vocabulary: Vocabulary | None, rows: int) -> Report:
@@ -75,6 +84,9 @@ def _of_dataset(dataset: Dataset, config: Config, vocabulary: Vocabulary | None,
         "metric": dataset.metric,
         "photos": str(dataset.photos),
         "features": store_summary(dataset.features_folder),
+        "named_features": {
+            name: store_summary(store_folder(dataset, name)) for name in store_names(dataset.folder) if name
+        },
         "splits": {split: _of_split(dataset, split, config, vocabulary, rows) for split in dataset.counts},
         "shared_images": {pair: len(names) for pair, names in dataset.shared_images().items()},
         "left_out": {reason: len(names) for reason, names in dataset.left_out.items()},

@@ -16,7 +16,6 @@ from mutan_jax.analysis.figures import draw_sweep
 from mutan_jax.config import parse_config, presets, run_file
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import UserError, unknown
-from mutan_jax.features.store import FeatureStore
 from mutan_jax.fusion.costs import count_values
 from mutan_jax.grid import Sweep, Variant
 from mutan_jax.runs.notes import overlap_notes
@@ -112,7 +111,7 @@ class _Scores:
     """Results are kept beside their runs, with a digest of all that they depend on."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
-        self._dataset, self._split, self._features = dataset, split, dict[str, Any]()
+        self._dataset, self._split, self._features = dataset, split, dict[tuple[str, str], Any]()
 
     def known(self, place: Path, team: Sequence[_Job]) -> Report | None:
         file = self._file(place)
@@ -135,11 +134,14 @@ class _Scores:
         return place.with_name(f"{place.name}.{self._split}.json")
 
     def _digest(self, team: Sequence[_Job]) -> str:
-        kind = team[0].config.feature_kind
-        if kind not in self._features:
-            self._features[kind] = FeatureStore(self._dataset.features_folder, kind).facts()
-        facts = [sorted(job.config.dotted().items()) for job in team], self._dataset.digests, self._features[kind]
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        facts = [(sorted(job.config.dotted().items()), self._facts(job.config)) for job in team]
+        return hashlib.sha256(ascii((facts, self._dataset.digests)).encode()).hexdigest()
+
+    def _facts(self, config: Config) -> Any:
+        key = config.features.name, config.feature_kind
+        if key not in self._features:
+            self._features[key] = config.store(self._dataset).facts()
+        return self._features[key]
 
 
 def _read(name: str) -> Sweep:

@@ -40,7 +40,7 @@ def attention(run: str, image: str, question: str, out: str) -> None:
     """Draw where each rank of the attention looks on its own, averaged over the glimpses (Figure 7)."""
     loaded = _load(run, "vqa", out, inputs=[image])
     maps = mutan_jax.attention_by_rank(loaded, image, question).mean(axis=1)
-    mutan_jax.draw_attention(image, maps, f"{question}  {loaded.ask(image, question).answer}", out, "rank")
+    mutan_jax.draw_attention(loaded.seen(image), maps, f"{question}  {loaded.ask(image, question).answer}", out, "rank")
 
 
 def compare(first: str, second: str, **options: Any) -> Result:

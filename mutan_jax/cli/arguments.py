@@ -1,6 +1,7 @@
 """The commands' arguments. An option that is left out takes the default of the function behind it."""
 
 import argparse
+import csv
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ _OVERRIDE = "--config."
 _BY_HAND = {"coordinator", "num_processes", "process_id"}
 _RUN: dict[str, Any] = {"metavar": "RUN", "help": "a run folder, an export, or hf://owner/name"}
 _DATA: dict[str, Any] = {"metavar": "DATA", "help": "a prepared data set (default: the one of training)"}
+_NAME: dict[str, Any] = {"help": "keep these features beside others, for --config.features.name"}
 
 
 def parse(argv: Sequence[str]) -> tuple[Callable, dict[str, Any], dict[str, Any] | None]:
@@ -63,12 +65,13 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--backbone",
         metavar="NAME_OR_DIR",
-        help="a ResNet on the Hugging Face hub, or a folder (default: microsoft/resnet-152)",
+        help="a ResNet, SigLIP, CLIP, DINOv2 or ViT, on the hub or in a folder (default: microsoft/resnet-152)",
     )
-    add("--size", type=int, help="the short side in pixels, before the centre crop (default: 448)")
+    add("--size", type=int, help="the side in pixels (default: a transformer's own, and 448 for a ResNet)")
     add("--pooled", action="store_true", help="keep no grids, which only models of regions need")
-    add("--relu", choices=["before", "after"], help="where to take the features (default: before the last ReLU)")
+    add("--relu", choices=["before", "after"], help="where to take a ResNet's features (default: before the last ReLU)")
     add("--stages", type=int, help="how many of the ResNet's last stages give channels (default: 1)")
+    add("--name", **_NAME)
 
     add = command(commands.import_features)
     add("data", metavar="DATA", help="a prepared data set")
@@ -101,6 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--split", help="default: val")
     add("--step", **step)
     add("--rules", choices=["2021", "2016"], help="the official scorer's year (default: the config's)")
+    _add_rerank_options(add)
 
     add = command(commands.predict)
     add("runs", nargs="+", **_RUN)
@@ -119,6 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     add("image", metavar="IMAGE", help="a photo")
     add("question", metavar="QUESTION")
     add("--attention", metavar="OUT.png", help="also draw where the model looked")
+    add("--choices", metavar="A,B,C", type=_choices, help='pick among these answers; quote one with a comma: "a, b",c')
 
     add = command(commands.search)
     add("run", **_RUN)
@@ -145,10 +150,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--step", **step)
 
     add = command(commands.import_run)
-    add("source", metavar="SOURCE", help="the checkpoint, or its folder, with the YAML file of its options")
+    add("source", metavar="SOURCE", help="hf://owner/name or a folder, of towers; or the authors' checkpoint or folder")
     add("--out", metavar="RUN", required=True, help="a new folder")
     add("--vocabulary", metavar="DIR", help="the folder of wid_to_word.pickle and aid_to_ans.pickle (default: SOURCE)")
-    add("--data", metavar="DATA", help="a data set with the very features that it was trained on")
+    add("--data", metavar="DATA", help="a data set with the very features that it takes")
 
     add = command(analyses.sweep, "--config.KEY=VALUE changes a setting in every run.")
     add("--config", metavar="SWEEP", required=True, help="table1, figure4, figure5, or a Python file")
@@ -223,6 +228,10 @@ def _command(subparsers: Any, function: Callable, epilog: str | None = None) -> 
     return parser.add_argument
 
 
+def _choices(text: str) -> list[str]:
+    return next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
+
+
 def _part(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not match:
@@ -237,6 +246,12 @@ def _add_gallery_options(add: Callable[..., Any]) -> None:
         help="to search: a data set or a folder of photos (default: the data of training)",
     )
     add("--split", help="search only this split of a data set (default: all)")
+    _add_rerank_options(add)
+
+
+def _add_rerank_options(add: Callable[..., Any]) -> None:
+    add("--rerank", metavar="RUN", action="append", help="a matcher that reorders the best hits; several are summed")
+    add("--rerank-top", metavar="K", type=int, help="how many of them (default: 50)")
 
 
 def _add_job_options(add: Callable[..., Any]) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import mutan_jax
@@ -21,7 +22,7 @@ def demo(task: str = "vqa", workdir: str | None = None) -> None:
 
 
 def extract(**options: Any) -> None:
-    """Compute the ResNet features of a data set's photos."""
+    """Compute the features of a data set's photos."""
     mutan_jax.extract(**options)
 
 
@@ -52,12 +53,12 @@ def plan(config: str, measure: bool = False, overrides: Settings | None = None, 
     return Result(report, plan_lines(report))
 
 
-def evaluate(runs: list[Any], step: int | None = None, **options: Any) -> Result:
+def evaluate(runs: list[Any], step: int | None = None, rerank: Sequence[str] = (), **options: Any) -> Result:
     """Print a run's accuracy or recall on a split. Several runs are an ensemble."""
-    from mutan_jax.workflows.load import evaluate_together, load_all  # It imports JAX.
+    from mutan_jax.workflows.load import evaluate_together, load_all, load_rerankers  # It imports JAX.
 
     loaded = load_all(runs, step)
-    report = evaluate_together(loaded, **options)
+    report = evaluate_together(loaded, rerank=load_rerankers(rerank), **options)
     return scores_result(report, loaded[0].spec.score_lines)
 
 
@@ -75,24 +76,25 @@ def score(**options: Any) -> Result:
     return scores_result(report, accuracy_lines)
 
 
-def ask(run: str, image: str, question: str, attention: str | None = None) -> Result:
+def ask(run: str, image: str, question: str, attention: str | None = None, choices: list[str] | None = None) -> Result:
     """Answer a question about a photo."""
     loaded = mutan_jax.load(run, "vqa")
     if attention:
         loaded.require_output(attention, inputs=[image])
-    reply = loaded.ask(image, question)
+    reply = loaded.ask(image, question, top=len(choices) if choices else 5, choices=choices)
     if attention:
         if reply.attention is None:
             raise mutan_jax.UserError(f"The model of {run} has no attention to draw. Leave out --attention.")
-        mutan_jax.draw_attention(image, reply.attention, f"{question}  {reply.answer}", attention)
+        mutan_jax.draw_attention(loaded.seen(image), reply.attention, f"{question}  {reply.answer}", attention)
     _warn_of(reply.unknown_words)
     value = {key: value for key, value in vars(reply).items() if key not in ("attention", "logits")}
     return Result(value, (f"{probability:6.1%}  {answer}" for answer, probability in reply.probabilities.items()))
 
 
-def search(run: str, **options: Any) -> Result:
+def search(run: str, rerank: Sequence[str] = (), **options: Any) -> Result:
     """Find the photos for a sentence, or the captions for a photo."""
-    results = mutan_jax.load(run, "retrieval").search(**options)
+    loaded, *rerankers = (mutan_jax.load(folder, "retrieval") for folder in (run, *rerank))
+    results = loaded.search(rerank=rerankers, **options)
     _warn_of(results.unknown_words)
     lines = (f"{hit.score:8.3f}  {hit.image}  {hit.caption or ''}" for hit in results.hits)
     return Result(dataclasses.asdict(results), lines)
@@ -114,7 +116,7 @@ def export(**options: Any) -> None:
 
 
 def import_run(**options: Any) -> None:
-    """Turn a checkpoint of the authors' PyTorch code into a run."""
+    """Turn SigLIP's or CLIP's towers, or a checkpoint of the authors' PyTorch code, into a run."""
     mutan_jax.import_run(**options)
 
 

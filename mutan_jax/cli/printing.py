@@ -74,7 +74,8 @@ def _run_lines(run: Report) -> Iterator[str]:
     saved = ", ".join(f"{name} at step {steps[-1]:,}" for name, steps in run["steps"].items())
     answers = f", {run['answers']:,} answers" if run["answers"] else ""
     yield f"Run       {run['folder']}: {run['task']}, made by `mutan {run['made_by']}`"
-    yield f"Model     {run['parameters']:,} parameters, {run['words']:,} words{answers}"
+    words = describe(run["tower"]) if run["tower"] else f"{run['words']:,} words"
+    yield f"Model     {run['parameters']:,} parameters, {words}{answers}"
     yield f"Weights   {saved or 'none yet'}"
     yield f"Takes     {describe(run['features']['origin'])}; {_shape(run['features']['shape'])}"
 
@@ -82,11 +83,13 @@ def _run_lines(run: Report) -> Iterator[str]:
 def _data_lines(data: Report) -> Iterator[str]:
     yield f"Data set  {data['folder']}: {data['task']}, from {data['format']}, scored by {data['metric']}"
     yield f"Photos    {data['photos']}"
-    if features := data["features"]:
+    stores = ({"": data["features"]} if data["features"] else {}) | data["named_features"]
+    for name, features in stores.items():
         shapes = ", ".join(f"{kind} {_shape(shape)}" for kind, shape in features["shapes"].items())
         state = "" if features["complete"] else ", incomplete"
-        yield f"Features  {describe(features['origin'])}; {shapes}; {features['images']:,} images{state}"
-    else:
+        label = f"{name}: " * bool(name)
+        yield f"Features  {label}{describe(features['origin'])}; {shapes}; {features['images']:,} images{state}"
+    if not stores:
         yield "Features  none yet: see `mutan extract` and `mutan import-features`"
     for pair, count in data["shared_images"].items():
         yield f"Shared    {count:,} images are in both {pair}"

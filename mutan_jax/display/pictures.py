@@ -21,7 +21,10 @@ _PANEL, _MARGIN, _LINE, _COLUMNS = 320, 12, 30, 6
 def draw_attention(
     photo: Photo, attention: Float[np.ndarray, "maps rows columns"], caption: str, out: PathLike, label: str = "glimpse"
 ) -> None:
-    """Writes a PNG of the photo as the model saw it, and then of each map over it."""
+    """Writes a PNG of the photo as the model saw it, and then of each map over it.
+
+    The maps of a ResNet cover the centre square. For any backbone, give `run.seen(photo)`.
+    """
     require_output(out, [photo])
     if attention.ndim != 3:
         raise UserError("These regions are no grid, so their attention cannot be drawn.")

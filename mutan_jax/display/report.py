@@ -17,6 +17,7 @@ from mutan_jax.runs.findings import Card
 from mutan_jax.runs.run import open_split
 from mutan_jax.storage.paths import PathLike, as_path, without_paths
 from mutan_jax.storage.writing import write_atomically
+from mutan_jax.text.tower import ROLE
 from mutan_jax.training.curves import read_curves
 from mutan_jax.workflows.load import load_all, short_names
 
@@ -84,7 +85,8 @@ def _with_photos(cards: dict[str, list[Card]], dataset: Dataset) -> dict[str, li
 
 def _without_folders(message: str, run: Any) -> str:
     """A report is for sharing, so it does not tell where its author keeps things."""
-    folders = {str(folder) for folder in (run.folder, run.record.data, run.spec.origin.get("backbone")) if folder}
+    towers = run.spec.origin.get("backbone"), run.spec.tower and run.spec.tower.origin[ROLE]
+    folders = {str(folder) for folder in (run.folder, run.record.data, *towers) if folder}
     for folder in sorted(folders, key=len, reverse=True):
         message = message.replace(folder, as_path(folder).name) if "/" in folder else message
     return message
@@ -92,10 +94,11 @@ def _without_folders(message: str, run: Any) -> str:
 
 def _overview(run: Any, data: PathLike | None) -> dict[str, Any]:
     folder = data or run.record.data
-    origin = {key: value for key, value in run.spec.origin.items() if key != "weights"}
+    origin = {key: value for key, value in run.spec.origin.items() if key not in ("weights", "settings")}
     return {
         "Data set": folder and as_path(folder).name,
         "Features": describe(without_paths(origin)),
+        **({"Text tower": without_paths(run.spec.tower.origin)[ROLE]} if run.spec.tower else {}),
         "Parameters": f"{count_values(run.variables['params']):,}",
         "Step of the weights": f"{run.step:,}",
     }

@@ -13,11 +13,10 @@ import numpy as np
 from mutan_jax.display.markup import inline_picture, part, render, thumbnail
 from mutan_jax.display.pictures import heat_map
 from mutan_jax.errors import UserError
-from mutan_jax.features.photos import load_photo
 from mutan_jax.storage.paths import PathLike
 from mutan_jax.tasks.retrieval.gallery import Gallery
 from mutan_jax.tasks.vqa.run import VqaRun
-from mutan_jax.workflows.load import load, short_names
+from mutan_jax.workflows.load import load, load_rerankers, short_names
 
 try:
     import gradio as gr
@@ -26,7 +25,7 @@ except ModuleNotFoundError as error:
 
 logger = logging.getLogger(__name__)
 
-_HITS, _MAP_SIZE, _LARGEST_UPLOAD = 12, 448, "100mb"
+_HITS, _LARGEST_UPLOAD = 12, "100mb"
 _UPLOAD_FOLDER = re.compile(r"\S*/[0-9a-f]{40,}/")
 _AN_HOUR = 3600
 _RANK_LABELS = {"fusion": "Rank terms of the fusion", "attention": "Rank terms of the attention"}
@@ -39,6 +38,8 @@ def serve(
     host: str = "127.0.0.1",
     port: int | None = None,
     wait: bool = True,
+    rerank: PathLike | Sequence[PathLike] = (),
+    rerank_top: int | None = None,
 ) -> gr.Blocks:
     """Serves a page with a tab for each run.
 
@@ -49,9 +50,12 @@ def serve(
         host: the address to listen on. The page has no login, so any other than loopback shows it to the network.
         port: by default, the first free one from 7860.
         wait: serve until interrupted. Otherwise, return the page, which has `local_url` and `close()`.
+        rerank: a run, or several whose scores are summed, that reorders the best hits of each search.
+        rerank_top: how many of them. By default 50.
     """
     if port is not None and not 0 < port < 2**16:
         raise UserError(f"The port must be between 1 and 65535, not {port}.")
+    rerankers = load_rerankers(rerank)
     with gr.Blocks(title="mutan-jax", analytics_enabled=False, delete_cache=(_AN_HOUR, _AN_HOUR)) as page:
         gr.Markdown("## mutan-jax")
         for name, folder in short_names(runs).items():
@@ -61,7 +65,7 @@ def serve(
                 if hasattr(run, "ask"):
                     _ask_tab(run)
                 if hasattr(run, "gallery"):
-                    _search_tab(run.gallery(gallery, split))
+                    _search_tab(run.gallery(gallery, split, rerankers, rerank_top))
     try:
         _launch(page, host, port)
     except OSError as error:
@@ -105,7 +109,7 @@ def _ask_tab(run: VqaRun) -> None:
         reply = run.ask(features(photo), question, rank_masks=masks)
         if reply.attention is None:
             return part("answers", reply, [])
-        seen = load_photo(photo, _MAP_SIZE)
+        seen = run.seen(photo)
         return part("answers", reply, [inline_picture(heat_map(seen, weights)) for weights in reply.attention])
 
     with gr.Column(scale=2):

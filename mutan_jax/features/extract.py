@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +15,13 @@ from tqdm import tqdm
 from mutan_jax.aliases import Origin
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.photo_files import file_digests, find_photos, photos_at_hand
-from mutan_jax.errors import UserError, unknown
-from mutan_jax.features.backbones import load_backbone
+from mutan_jax.errors import UserError
+from mutan_jax.features.backbones import OPTIONS, load_backbone
+from mutan_jax.features.framing import Fit
 from mutan_jax.features.origins import describe, same_origin
 from mutan_jax.features.photos import Photo, load_photo
+from mutan_jax.features.store import store_folder
 from mutan_jax.features.writer import StoreWriter
-from mutan_jax.models.resnet import STRIDE
 from mutan_jax.nn.backend import for_cpu
 from mutan_jax.nn.precision import matmul_precision
 from mutan_jax.parallel import devices, hosts
@@ -27,27 +29,20 @@ from mutan_jax.storage.paths import PathLike, local_data
 
 logger = logging.getLogger(__name__)
 
-MAX_SIZE = 2048
+MIN_SIZE, MAX_SIZE = 32, 2048
+_PIXELS_ON_AN_ACCELERATOR = 32 * 448**2
 
 
 class Extractor:
-    """A backbone with its preprocessing. `kinds` are those of `grid` and `pooled` to compute."""
+    """A backbone with its preprocessing. It computes those of the `kinds` of features that it has."""
 
-    def __init__(
-        self, name: str, size: int, relu: str, kinds: Sequence[str], stages: int = 1, revision: str | None = None
-    ) -> None:
-        backbone, origin = load_backbone(name, revision)
-        if relu not in ("before", "after"):
-            raise unknown("place to take the features, relative to the last ReLU:", relu, ["before", "after"])
-        if not STRIDE <= size <= MAX_SIZE:
-            raise UserError(f"The size must be between {STRIDE} and {MAX_SIZE} pixels, not {size}.")
-        if not 1 <= stages <= backbone.stages:
-            raise UserError(f"The number of stages must be between 1 and {backbone.stages}, not {stages}.")
-        self._stages = stages
-        self._backbone, self.size, self._relu, self._kinds = backbone, size, relu, kinds
-        self._params = jax.device_put(backbone.params, devices.replicated())
+    def __init__(self, name: str, kinds: Sequence[str], revision: str | None = None, **options: Any) -> None:
+        if not MIN_SIZE <= options.get("size", MIN_SIZE) <= MAX_SIZE:
+            raise UserError(f"The size must be between {MIN_SIZE} and {MAX_SIZE} pixels, not {options['size']}.")
+        self._backbone, self.origin = load_backbone(name, revision, **options)
+        self.framing, self.size, self._kinds = self._backbone.framing, self._backbone.framing.size, kinds
+        self._params = jax.device_put(self._backbone.params, devices.replicated())
         self._compiled = devices.data_parallel(matmul_precision()(self._features))
-        self.origin = origin | {"size": size, "relu": relu} | ({"stages": stages} if stages > 1 else {})
 
     @classmethod
     def repeating(cls, origin: Origin, kind: str) -> Extractor:
@@ -57,8 +52,8 @@ class Extractor:
                 f"These features did not come from `mutan extract` ({describe(origin)}), so a photo cannot be used. "
                 "In Python, give an array of its features."
             )
-        stages, revision = origin.get("stages", 1), origin.get("revision")
-        extractor = cls(origin["backbone"], origin["size"], origin["relu"], [kind], stages, revision)
+        options = {key: origin[key] for key in OPTIONS if key in origin}
+        extractor = cls(origin["backbone"], [kind], origin.get("revision"), **options)
         if not same_origin(extractor.origin, origin):
             raise UserError(f"The backbone has changed: it was {describe(origin)} and is {describe(extractor.origin)}.")
         return extractor
@@ -69,31 +64,32 @@ class Extractor:
 
     def batch_size(self, photos: int) -> int:
         """A CPU is fastest while the activations stay in its cache; an accelerator needs work to fill it."""
-        pixels_per_device = 448**2 * (1 if for_cpu() else 32)
+        pixels_per_device = self._backbone.pixels_in_cache if for_cpu() else _PIXELS_ON_AN_ACCELERATOR
         return max(1, min(photos, jax.local_device_count() * max(1, pixels_per_device // self.size**2)))
 
-    def __call__(self, photos: Sequence[Photo]) -> Iterator[dict[str, np.ndarray]]:
+    def __call__(self, photos: Sequence[Photo], framed: bool = False) -> Iterator[dict[str, np.ndarray]]:
         """Yields batches of features. Threads decode the next photos while the devices work."""
-        size = self.batch_size(len(photos))
+        size, framing = self.batch_size(len(photos)), Fit(self.size) if framed else self.framing
         with ThreadPoolExecutor() as pool:
             chunks = devices.slices(photos, size)
-            decoding = ([pool.submit(load_photo, photo, self.size) for photo in chunk] for chunk in chunks)
+            decoding = ([pool.submit(load_photo, photo, framing) for photo in chunk] for chunk in chunks)
             batches = (np.stack([photo.result() for photo in chunk]) for chunk in devices.ahead(decoding, 2))
             yield from devices.map_batches(self._compiled, self._params, batches, size)
 
     def _features(self, params: PyTree, pixels: UInt8[Array, "batch size size 3"]) -> dict[str, Array]:
-        features = self._backbone.features(params, pixels / 255, self._relu, self._stages)
-        return {kind: features[kind].astype(jnp.float16) for kind in self._kinds}
+        features = self._backbone.features(params, pixels / 255)
+        return {kind: features[kind].astype(jnp.float16) for kind in self._kinds if kind in features}
 
 
 def extract(
     data: PathLike,
     images: PathLike | None = None,
     backbone: str = "microsoft/resnet-152",
-    size: int = 448,
+    size: int | None = None,
     pooled: bool = False,
-    relu: str = "before",
-    stages: int = 1,
+    relu: str | None = None,
+    stages: int | None = None,
+    name: str = "",
 ) -> None:
     """Computes the features of a data set's photos. A repeated call does those that are missing or changed.
 
@@ -102,17 +98,19 @@ def extract(
     Args:
         data: a folder written by `prepare`.
         images: the folder of photos, if they are not where `prepare` found the annotations.
-        backbone: a ResNet's name on the Hugging Face hub, or a folder that holds its `model.safetensors`.
-        size: the short side, in pixels, before the centre crop.
-        pooled: keep only each grid's mean, which is all that a model without attention reads.
-        relu: take the features `before` or `after` the last ReLU.
-        stages: how many of the ResNet's last stages give channels.
+        backbone: a name on the Hugging Face hub or a folder, of a ResNet, SigLIP, CLIP, DINOv2 or ViT.
+        size: the side of the square that it sees, in pixels. By default a transformer's own, and 448 for a ResNet.
+        pooled: keep only one vector for each photo, which is all that a model without attention reads.
+        relu: take a ResNet's features `before` its last ReLU, the default, or `after` it.
+        stages: how many of a ResNet's last stages give channels. By default one.
+        name: that of this set of features, where a data set has several. A config picks it with `features.name`.
     """
     with hosts.together():
-        dataset, kinds = Dataset(local_data(data)), ["pooled"] if pooled else ["grid", "pooled"]
-        extractor = Extractor(backbone, size, relu, kinds, stages)
+        dataset, kinds = Dataset(local_data(data)), ["pooled"] if pooled else ["grid", "pooled", "aligned"]
+        store = Path(store_folder(dataset, name))
+        options = {key: value for key, value in zip(OPTIONS, (size, relu, stages), strict=True) if value is not None}
+        extractor = Extractor(backbone, kinds, None, **options)
     names, folder = dataset.images(), Path(images or dataset.photos)
-    store = Path(dataset.features_folder)
 
     def photo_digests(held: Sequence[str]) -> np.ndarray:
         """The photos that were extracted need no longer be at hand, but a folder without any is a mistake."""

@@ -1,4 +1,4 @@
-"""How a set of features was made: comparing that, and putting it in words."""
+"""How a set of features, or a text tower, was made: comparing that, and putting it in words."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ def feature_facts(images: Sequence[str], shapes: Any, origin: Origin) -> dict[st
 
 
 def _essence(origin: Mapping[str, Any]) -> Origin:
-    return {key: value for key, value in origin.items() if key not in ("backbone", "revision")}
+    return {key: value for key, value in origin.items() if key not in ("backbone", "tower", "revision")}
 
 
 def describe(origin: Origin) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from mutan_jax.errors import UserError
+from mutan_jax.features.framing import Fit, Framing
 from mutan_jax.storage.paths import PathLike, Zipped
 
 Photo = PathLike | Zipped | Image.Image
@@ -21,7 +22,7 @@ Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def load_photo(photo: Photo, size: int) -> Image.Image:
+def load_photo(photo: Photo, size: int | Framing) -> Image.Image:
     """Returns a photo upright and in RGB, scaled so that its short side is `size` and cropped to its centre."""
     try:
         if isinstance(photo, Image.Image):
@@ -42,7 +43,7 @@ def load_photo(photo: Photo, size: int) -> Image.Image:
         raise UserError(f"Cannot read the photo {photo}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _square(image: Image.Image, size: int) -> Image.Image:
+def _square(image: Image.Image, size: int | Framing) -> Image.Image:
     image = ImageOps.exif_transpose(image)
     if image.mode[0] in "IF":  # Converting would clip these to white, or round them to black.
         levels = np.nan_to_num(np.asarray(image, np.float32))
@@ -50,4 +51,4 @@ def _square(image: Image.Image, size: int) -> Image.Image:
         image = Image.fromarray((levels * scale).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:  # Converting would uncover whatever colour lies under the clear pixels.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR)
+    return (Fit(size) if isinstance(size, int) else size)(image.convert("RGB"))

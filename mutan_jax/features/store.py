@@ -1,6 +1,7 @@
 """Image features, once per image and in float16, in `.npy` shards."""
 
 import io
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from mutan_jax.aliases import Manifest, Origin
+from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.photo_files import UNKNOWN, digest_of
 from mutan_jax.errors import UserError
-from mutan_jax.features.origins import feature_facts
+from mutan_jax.features.origins import feature_facts, same_origin
 from mutan_jax.features.shards import DIGESTS, DTYPE, Shard, aligned_empty, runs_between, shards_of
 from mutan_jax.storage import buckets
 from mutan_jax.storage.paths import AnyPath, version_of
@@ -19,20 +21,27 @@ from mutan_jax.storage.reading import read_bytes, reading_manifest
 FORMAT = 2
 SOURCE, POOLED = 0, 1  # The columns of a store's digests: of the photo's file or the imported grid, and of the mean.
 COMPLETE, PENDING = "store.json", "pending.json"  # One file: renaming it is what completes a store.
+_NAME = r"[a-z0-9_.-]{0,64}"  # Some disks ignore case.
 
 
 class FeatureStore:
-    """One kind of a store's features, `grid` or `pooled`, on a disk or in a bucket."""
+    """One kind of a store's features, `grid`, `aligned` or `pooled`, on a disk or in a bucket."""
 
     def __init__(self, folder: AnyPath, kind: str) -> None:
         if not (folder / COMPLETE).is_file():
             state = "is incomplete" if (folder / PENDING).is_file() else "holds no features"
-            raise UserError(f"{folder} {state}. Run `mutan extract {folder.parent}`, or `mutan import-features`.")
+            option = f" --name {name}" if (name := folder.name.partition("-")[2]) else ""
+            advice = f"Run `mutan extract {folder.parent}{option}`, or `mutan import-features`."
+            others = ", ".join(repr(other) for other in store_names(folder.parent) if other != name)
+            raise UserError(
+                f"{folder} {state}. {advice}" + f" Or set features.name to one of: {others}." * bool(others)
+            )
         manifest = read_store_manifest(folder / COMPLETE)
         if kind not in manifest["shapes"]:
+            how = "with a SigLIP backbone and " * (kind == "aligned")
             raise UserError(
-                f"{folder} holds no {kind} features, which this model needs. Delete it, and extract without --pooled, "
-                "or choose a model without attention."
+                f"{folder} holds no {kind} features, which this model needs. Delete it, and extract {how}without "
+                "--pooled, or choose a model without attention."
             )
         self.folder, self.kind = folder, kind
         self.written_at = version_of(folder / COMPLETE)
@@ -61,6 +70,31 @@ class FeatureStore:
         if len(rows):
             _map_shards(self.folder, read, runs_between(np.diff(shards) > 0))
         return features
+
+
+def store_folder(dataset: Dataset, name: str) -> AnyPath:
+    """Returns that of one of a data set's named sets of features. The usual one has no name."""
+    if not re.fullmatch(_NAME, name):
+        raise UserError(f"A name of features is up to 64 lower-case letters, digits and `_.-`, not {name!r}.")
+    return dataset.folder / f"{dataset.features_folder.name}-{name}" if name else dataset.features_folder
+
+
+def store_names(data: AnyPath) -> list[str]:
+    found = (
+        re.fullmatch(f"features(?:-({_NAME}))?", each.name) for each in data.glob("features*") if manifest_file(each)
+    )
+    return sorted(match[1] or "" for match in found if match)
+
+
+def name_of_origin(dataset: Dataset, origin: Origin, usual: str) -> str:
+    """Returns the name of a set of features that was made so: the `usual` one, unless only another was."""
+
+    def fits(name: str) -> bool:
+        summary = store_summary(store_folder(dataset, name))
+        return summary is not None and summary["complete"] and same_origin(summary["origin"], origin)
+
+    others = [name for name in store_names(dataset.folder) if name != usual]
+    return next(filter(fits, [usual, *others]), usual) if others else usual
 
 
 def _map_shards[Item, Result](

@@ -147,7 +147,7 @@ def _earlier_manifest(folder: Path, new: Manifest) -> dict[str, Any] | None:
     if other_files and earlier.get("sources") and file.name == PENDING:  # Only part of a copy, of files since mended.
         return None
     was, now = (f"{describe(each['origin'])}, kept as {' and '.join(each['shapes'])}" for each in (earlier, new))
-    advice = "Delete that folder to replace them, or prepare a second data set to keep both."
+    advice = "Delete that folder to replace them, or give these a --name to keep both."
     if not same_origin(earlier["origin"], new["origin"]) or earlier["shapes"] != new["shapes"]:
         raise UserError(f"{folder} holds features from {was}, not from {now}. {advice}")
     if earlier["images"] != new["images"]:

@@ -7,7 +7,7 @@ candidate that ties with the right one goes before it, as does a NaN, so a const
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mutan_jax.aliases import Report
 
@@ -27,15 +27,19 @@ def recall(scores: Float[np.ndarray, "captions images"], owners: Int[np.ndarray,
     scores, owners = np.asarray(scores), np.asarray(owners)
     if scores.ndim != 2 or owners.shape != scores.shape[:1] or set(owners.tolist()) != set(range(scores.shape[1])):
         raise ValueError(f"Scores of shape {scores.shape} need an owner for each row, and a row for each column.")
-    return recall_in_blocks(lambda: [(scores, owners)], scores.shape[1])
+    return recall_of_ranks(ranks_in_blocks(lambda: [(scores, owners)], scores.shape[1]))
 
 
-def recall_in_blocks(
+def recall_of_ranks(ranks: Sequence[np.ndarray]) -> Report:
+    return dict(zip(DIRECTIONS, map(_summary, ranks), strict=True))
+
+
+def ranks_in_blocks(
     blocks: Callable[[], Iterable[Block]],
     images: int,
     concatenate: Callable[[Sequence[np.ndarray]], np.ndarray] = np.concatenate,
-) -> Report:
-    """Is `recall` for a matrix that comes some rows at a time. It calls `blocks` twice, for the very same rows.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the ranks of both directions, for a matrix that comes some rows at a time. It calls `blocks` twice.
 
     Where hosts each have some of the rows, `concatenate` joins the arrays of them all.
     """
@@ -51,7 +55,13 @@ def recall_in_blocks(
         ahead[np.arange(len(owners)), owners] = False
         wrong_before += np.count_nonzero(ahead, axis=0)
     sentence_ranks = 1 + concatenate([wrong_before[None]]).sum(axis=0)
-    return dict(zip(DIRECTIONS, map(_summary, (sentence_ranks, concatenate(image_ranks))), strict=True))
+    return sentence_ranks, concatenate(image_ranks)
+
+
+def ranks_of_best(scores: Float[np.ndarray, "queries k"], true: Bool[np.ndarray, "queries k"]) -> np.ndarray:
+    """Returns where each query puts the best of its `true` candidates, from 1."""
+    best = np.fmax.reduce(scores, axis=1, where=true, initial=-np.inf, keepdims=True)
+    return 1 + np.count_nonzero(~(scores < best) & ~true, axis=1)
 
 
 def ranks_of_images(scores: Float[np.ndarray, "captions images"], owners: Int[np.ndarray, "captions"]) -> np.ndarray:

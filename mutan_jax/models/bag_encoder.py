@@ -21,8 +21,16 @@ class BagEncoder(Encoder):
     dropout: Rate = 0.0
     dtype: DTypeLike = jnp.float32
 
-    @nn.compact
+    def setup(self) -> None:
+        self.table = self.param("embedding", nn.initializers.normal(0.1), (self.words, self.size), jnp.float32)
+
     def __call__(self, tokens: Int[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch size"]:
-        table = self.param("embedding", nn.initializers.normal(0.1), (self.words, self.size), jnp.float32)
-        present = Dropout(self.dropout, name="dropout")((tokens != 0).astype(jnp.float32), keys)
-        return jnp.einsum("bt,bte->be", present, jnp.take(table, tokens, axis=0)).astype(self.dtype)
+        vectors = jnp.take(self.table, tokens, axis=0)
+        return jnp.einsum("bt,bte->be", self._present(tokens, keys), vectors).astype(self.dtype)
+
+    def encode_words(self, tokens: Int[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch t size"]:
+        return (self._present(tokens, keys)[..., None] * jnp.take(self.table, tokens, axis=0)).astype(self.dtype)
+
+    @nn.compact
+    def _present(self, tokens: Int[Array, "batch t"], keys: Keys) -> Float[Array, "batch t"]:
+        return Dropout(self.dropout, name="dropout")((tokens != 0).astype(jnp.float32), keys)

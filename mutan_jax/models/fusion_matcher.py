@@ -58,12 +58,18 @@ class FusionMatcher(Matcher, kw_only=True):
         super().__post_init__()
 
     def encode_text(self, tokens: Int[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch k"]:
-        q = self.fusion.project_q(self.encoder(tokens, keys), keys)
+        return self.text_side(self.encoder(tokens, keys), keys)
+
+    def text_side(self, q: Float[Array, "batch *t h"], keys: Keys) -> Float[Array, "batch *t k"]:
+        """Does all that follows the encoder and needs no image."""
+        q = self.fusion.project_q(q, keys)
         if not self._folds:
             return q
         # The score is affine in the projected image, so its slope and its value at 0 are all there is to know of it.
         # No keys and no rng: the fused vector is never formed, so nothing is dropped from it.
-        origin = jnp.zeros_like(q, shape=(len(q), self.fusion.input_sizes()[1]))  # Varies over devices as `q` does.
+        origin = jnp.zeros_like(
+            q, shape=(*q.shape[:-1], self.fusion.input_sizes()[1])
+        )  # Varies over devices as `q` does.
         offset, transpose = nn.vjp(
             lambda fusion, v: fusion.join(q, v), self.fusion, origin, vjp_variables=False, rngs=nn.DenyList("dropout")
         )
@@ -83,11 +89,13 @@ class FusionMatcher(Matcher, kw_only=True):
         return self._embedding(with_one(v)) if self._folds else v
 
     def scores(self, text: Array, image: Array, keys: Keys = None) -> Float[Array, "captions images"]:
-        regions, _ = einops.pack([image], "b n * k")
-        if self._folds:
-            by_region = contract("k,k->", text[:, None, None], regions)
-        else:
-            by_region = self.fusion.join(text[:, None, None], regions, keys)[..., 0]
+        return self.best_region(text[:, None, None], self.regions_of(image), keys)
+
+    def regions_of(self, image: Float[Array, "#captions images *n k"]) -> Float[Array, "#captions images n k"]:
+        return einops.pack([image], "b i * k")[0]
+
+    def best_region(self, text: Float[Array, "... 1 k"], regions: Float[Array, "... n k"], keys: Keys) -> Array:
+        by_region = contract("k,k->", text, regions) if self._folds else self.fusion.join(text, regions, keys)[..., 0]
         return at_least_float32(by_region.max(axis=-1))
 
     def _embedding(self, x: Array) -> Array:

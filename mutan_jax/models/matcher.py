@@ -48,6 +48,11 @@ class Matcher(nn.Module, kw_only=True):
         """Scores every caption against every image."""
         return self.scores(self.encode_text(tokens), self.encode_image(features)[None])
 
+    @nn.nowrap
+    def appearance(self, image: Float[Array, "images ..."]) -> Float[Array, "images k"]:
+        """Returns the part of encoded images whose cosine says how alike they look."""
+        return image.reshape(len(image), -1)
+
     def pooled(self, features: Float[Array, "batch *regions d"]) -> Float[Array, "batch d"]:
         regions, _ = einops.pack([at_least_float32(jnp.asarray(features))], "b * d")
         return regions.sum(axis=1) / (

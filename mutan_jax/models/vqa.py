@@ -49,6 +49,7 @@ class VqaModel(nn.Module):
         normalization: applied to the regions, or in the global model to their mean.
         blind: replace the features by a constant, to measure what the questions give away.
         padded: without a `mask`, take the regions that are all zeros for absent.
+        answers: an `AnswerEmbeddings`, to which the fusion then gives a vector in place of the scores.
     """
 
     encoder: nn.Module
@@ -58,6 +59,7 @@ class VqaModel(nn.Module):
     blind: bool = False
     dtype: DTypeLike = jnp.float32
     padded: bool = False
+    answers: nn.Module | None = None
 
     def __call__(
         self,
@@ -95,6 +97,9 @@ class VqaModel(nn.Module):
             glimpses, weights = attend(self.attention(q[:, None], seen, keys), regions, present, self.dtype)
             v = einops.rearrange(glimpses, "b g d -> b (g d)")
         logits = self.fusion(q, v, keys)
+        if self.answers is not None:
+            glimpsed = (v[:, None], jnp.ones((len(v), 1, 1))) if weights is None else (regions, weights)
+            logits = self.answers(logits, q, *glimpsed, keys)
         return VqaOutput(at_least_float32(logits), weights)
 
     def _prepared(self, features: Array) -> Array:

@@ -3,10 +3,9 @@
 import os
 from pathlib import Path
 
-from mutan_jax.runs.record import FORMAT, HUB, MANIFEST, OWN_BACKBONE, PHOTOS, RESTORE, VOCABULARY
-from mutan_jax.storage.hub import CONFIG, WEIGHTS, download
+from mutan_jax.runs.record import HUB, MANIFEST, OWN_FOLDERS, PHOTOS, VOCABULARY
+from mutan_jax.storage.hub import WEIGHTS, download
 from mutan_jax.storage.paths import AnyPath, PathLike, as_path
-from mutan_jax.storage.reading import reading_manifest
 
 
 def run_name(place: PathLike) -> str:
@@ -18,9 +17,5 @@ def find_run(place: PathLike) -> AnyPath:
     if not os.fspath(place).startswith(HUB):
         return as_path(place)
     name = os.fspath(place).removeprefix(HUB).rstrip("/")
-    folder = download("run", name, (MANIFEST, VOCABULARY, WEIGHTS))
-    with reading_manifest(folder / MANIFEST, FORMAT, RESTORE) as manifest:
-        more = [PHOTOS] if "learnt" in manifest else []
-        if manifest["features"]["origin"].get("backbone") == OWN_BACKBONE:
-            more += [Path(OWN_BACKBONE, file).as_posix() for file in (WEIGHTS, CONFIG)]
-    return download("run", name, (MANIFEST, *more))
+    towers = (f"{Path(folder).name}/*" for folder in OWN_FOLDERS)
+    return download("run", name, (MANIFEST, VOCABULARY, PHOTOS, WEIGHTS, *towers))

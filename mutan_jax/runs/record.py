@@ -8,7 +8,7 @@ from typing import Any
 
 import safetensors.numpy
 
-from mutan_jax.aliases import Manifest
+from mutan_jax.aliases import Manifest, Origin
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import UserError
 from mutan_jax.features.store import FeatureStore
@@ -20,6 +20,7 @@ from mutan_jax.storage.outputs import require_new_folder
 from mutan_jax.storage.paths import AnyPath, as_path, resolved
 from mutan_jax.storage.reading import fields_of, read_bytes, read_json, reading_manifest
 from mutan_jax.storage.writing import sole_writer, write_atomically, write_json
+from mutan_jax.text.tower import PretrainedText
 from mutan_jax.text.vocabulary import Vocabulary
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.config import Config, dotted
@@ -30,9 +31,10 @@ logger = logging.getLogger(__name__)
 
 FORMAT = 4
 MANIFEST, VOCABULARY, PHOTOS = "run.json", "vocabulary.json", "photos.safetensors"
-OWN_BACKBONE = "./backbone"  # In an export, in place of a folder on its author's machine.
+OWN_FOLDERS = "./backbone", "./tower"  # In an export, in place of folders on its author's machine.
 HUB = "hf://"
 RESTORE = "Restore it from a copy of the run."
+_KEYS_SINCE_FORMAT_4 = {"features.name", "features.aligned", "answers.embedded", "answers.prior"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +62,10 @@ class RunRecord:
             if manifest["format"] < FORMAT:
                 manifest = _migrated(manifest, config.trained_splits)
             features, data = manifest["features"], manifest["data"]
-            if features["origin"].get("backbone") == OWN_BACKBONE:
-                features["origin"]["backbone"] = str(resolved(folder) / OWN_BACKBONE)
+            origin = _located(features["origin"], folder)
+            tower = PretrainedText(_located(manifest["tower"], folder)) if config.tower() else None
             return cls(
-                spec_type(config, vocabulary, tuple(features["shape"]), features["origin"]),
+                spec_type(config, vocabulary, tuple(features["shape"]), origin, tower),
                 data["folder"] and as_path(data["folder"]),
                 data["sha256"],
                 manifest["made_by"],
@@ -81,6 +83,7 @@ class RunRecord:
             "task": self.spec.config.task,
             "config": self.spec.config.to_dict(),
             "features": {"shape": self.spec.shape, "origin": self.spec.origin},
+            "tower": self.spec.tower and self.spec.tower.origin,
             "data": {"folder": self.data and str(resolved(self.data)), "sha256": self.digests},
             "made_by": self.made_by,
             "parent": self.parent,
@@ -111,8 +114,7 @@ class RunRecord:
             if any(photos is None for photos in learnt.values()):
                 with contextlib.suppress(UserError):  # It need no longer be there.
                     dataset = Dataset(folder)
-                    store = FeatureStore(dataset.features_folder, self.spec.config.feature_kind)
-                    learnt = recovered(learnt, dataset, store)
+                    learnt = recovered(learnt, dataset, self.spec.store(dataset))
         return dataclasses.replace(self, learnt=learnt)
 
     def learnt_for(self, dataset: Dataset, split: str, name: object) -> Learnt:
@@ -144,6 +146,10 @@ class RunRecord:
         return Overlap.of(dataset, store, chosen, learnt, extras if config.keeps_held_out_photos else ())
 
 
+def _located(origin: Origin, folder: AnyPath) -> Origin:
+    return {key: str(resolved(folder) / value) if value in OWN_FOLDERS else value for key, value in origin.items()}
+
+
 def _migrated(manifest: Manifest, trained: list[str]) -> dict[str, Any]:
     """Up to format 3, a run knew what it had learnt only by the digests of the splits."""
     manifest = {"made_by": "train", "parent": None} | manifest
@@ -172,7 +178,8 @@ def _stored_config(folder: AnyPath, manifest: Manifest, defaults: Config) -> Con
     # A default in place of a lost key could be another model. Early formats had fewer keys, and a plugin may gain some.
     stored = dotted(manifest["config"])
     plugins = tuple(key.removesuffix("kind") for key, kind in stored.items() if kind in FUSIONS.keys() - BUILT_IN)
-    lost = [key for key in config.dotted() if key not in stored and not key.startswith(plugins)]
+    later = _KEYS_SINCE_FORMAT_4 if manifest["format"] < 4 else set()
+    lost = [key for key in config.dotted() if key not in stored.keys() | later and not key.startswith(plugins)]
     if lost and manifest["format"] >= 3:
         raise KeyError(lost[0])
     return config

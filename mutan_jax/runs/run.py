@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import jax
 import numpy as np
+import PIL.Image
 import pyarrow as pa
 
 from mutan_jax.aliases import Report
@@ -18,7 +19,7 @@ from mutan_jax.data.names import PHOTO_SUFFIXES
 from mutan_jax.data.photo_files import photos_at_hand
 from mutan_jax.errors import UserError
 from mutan_jax.features.extract import Extractor
-from mutan_jax.features.photos import Photo
+from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.features.store import FeatureStore, to_float16
 from mutan_jax.parallel import hosts
 from mutan_jax.parallel.devices import slices
@@ -27,9 +28,10 @@ from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.runs.record import RunRecord
 from mutan_jax.runs.spec import Member, Spec
 from mutan_jax.runs.weights import read_weights
-from mutan_jax.storage.hub import CONFIG, WEIGHTS
 from mutan_jax.storage.outputs import require_output
 from mutan_jax.storage.paths import AnyPath, PathLike, as_path
+from mutan_jax.storage.pretrained import FILES
+from mutan_jax.text.tower import ROLE
 
 Image = Photo | np.ndarray | jax.Array  # A file, a Pillow image, or an array of its features.
 
@@ -61,7 +63,7 @@ class Run[S: Spec]:
         return Dataset(folder).holding(self.config.RECORDS)
 
     def store(self, dataset: Dataset) -> FeatureStore:
-        return FeatureStore(dataset.features_folder, self.config.feature_kind)
+        return self.spec.store(dataset)
 
     def evaluate(self, data: PathLike | None = None, split: str | None = None, *args: Any, **options: Any) -> Report:
         """Scores the held-out examples of a split: by default `val`, of the data set of training."""
@@ -73,9 +75,9 @@ class Run[S: Spec]:
         return Findings(self.spec.headline(self.spec.evaluate([member], split)), {})
 
     def require_output(self, out: PathLike, data: PathLike | None = None, inputs: Sequence[object] = ()) -> None:
-        """Refuses an `out` that cannot be written, or would replace an input, the backbone or a data set's photo."""
-        backbone = Path(self.spec.origin.get("backbone", ""))
-        inputs = [*inputs, backbone / WEIGHTS, backbone / CONFIG]
+        """Refuses an `out` that cannot be written, or would replace an input, a tower or a data set's photo."""
+        folders = self.spec.origin.get("backbone", ""), self.spec.tower.origin[ROLE] if self.spec.tower else ""
+        inputs = [*inputs, *(Path(folder, file) for folder in filter(None, folders) for file in FILES)]
         if Path(out).suffix.lower() in (*PHOTO_SUFFIXES, ".zip") and Path(out).exists():
             with contextlib.suppress(UserError):  # A run needs no data set.
                 dataset = self.dataset(data)
@@ -86,7 +88,7 @@ class Run[S: Spec]:
     def facts(self, dataset: Dataset, split: str) -> dict[str, Any]:
         """Returns what hosts must agree on to share the work on a split."""
         data = {"the split": split, "the split's digest": dataset.digests[split], **self.store(dataset).facts()}
-        return self.config.dotted() | {"the run's step": self.step} | data
+        return self.config.dotted() | self.spec.facts() | {"the run's step": self.step} | data
 
     def features(self, image: Image) -> np.ndarray:
         """Returns a batch of one, rounded as the features of training were."""
@@ -100,12 +102,16 @@ class Run[S: Spec]:
             raise UserError(f"The features have the shape {image.shape}, but the model of {self.folder} takes {shape}.")
         return to_float16(np.reshape(image, (1, *shape)), ["the array given"])
 
+    def seen(self, photo: Photo, size: int = 448) -> PIL.Image.Image:
+        """Returns the part of a photo that the model sees, which is what its attention covers."""
+        return load_photo(photo, self.extractor.framing.scaled(size))
+
     def photo_features(self, photos: Sequence[Photo], names: Sequence[object] = ()) -> Iterator[np.ndarray]:
-        """Yields the extractor's batches. `names` stand for the photos in messages."""
+        """Yields the extractor's batches. Photos that have `names` are framed already, and go by those in messages."""
         named = slices(names or photos, self.extractor.batch_size(len(photos)))
         return (
             to_float16(batch[self.config.feature_kind], own)
-            for batch, own in zip(self.extractor(photos), named, strict=True)
+            for batch, own in zip(self.extractor(photos, framed=bool(names)), named, strict=True)
         )
 
     @functools.cached_property

@@ -14,14 +14,17 @@ import pyarrow.compute as pc
 from jaxtyping import Array, Key, PyTree
 
 from mutan_jax.aliases import Batch, Origin, Report
+from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import UserError
 from mutan_jax.features.origins import describe, same_origin
 from mutan_jax.features.shards import DTYPE
 from mutan_jax.features.source import Features, Gather, JoinedFeatures
-from mutan_jax.features.store import FeatureStore, is_list_of_regions
+from mutan_jax.features.store import FeatureStore, is_list_of_regions, name_of_origin, store_folder
 from mutan_jax.nn.precision import matmul_precision
 from mutan_jax.parallel import devices
 from mutan_jax.runs.overlap import ScoredSplit
+from mutan_jax.text.readers import EmbeddingReader, Reader, TokenReader, WordReader
+from mutan_jax.text.tower import ROLE, PretrainedText
 from mutan_jax.text.vocabulary import Vocabulary
 from mutan_jax.training.config import Config
 from mutan_jax.training.step import Variables
@@ -32,7 +35,7 @@ _MOST_ROWS_PER_DEVICE = 512
 class Inputs(NamedTuple):
     """Questions or captions as a model reads them."""
 
-    tokens: np.ndarray
+    tokens: np.ndarray  # Ids, or a frozen tower's embeddings.
     feature_rows: np.ndarray
     store: Features
 
@@ -86,6 +89,7 @@ class Spec[C: Config]:
     vocabulary: Vocabulary
     shape: tuple[int, ...]  # Of one image's features.
     origin: Origin  # Of the features.
+    tower: PretrainedText | None = None
 
     def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
         """Is the `LossFunction` of `train_step`."""
@@ -98,6 +102,16 @@ class Spec[C: Config]:
     def evaluate(self, members: Sequence[Member], split: ScoredSplit) -> Report:
         """Scores one model of this task, or several together. All hosts share the work."""
         raise NotImplementedError
+
+    def evaluate_reranked(
+        self, members: Sequence[Member], split: ScoredSplit, rerankers: Sequence[Member], top: int | None
+    ) -> Report:
+        """Is `evaluate`, once the `rerankers` have reordered each query's `top` candidates."""
+        raise NotImplementedError
+
+    def require_candidates(self, name: object) -> None:
+        """A task that passes this gives `evaluate_reranked`."""
+        raise UserError(f"{name} is a {self.config.task} run, which has no candidates to rerank.")
 
     def headline(self, report: Report) -> dict[str, float]:
         """Picks the scores that validation logs. Models are compared by the first, and higher is better."""
@@ -127,14 +141,45 @@ class Spec[C: Config]:
     @functools.cached_property
     def model(self) -> Any:
         words, answers = len(self.vocabulary.words) + 1, len(self.vocabulary.answers)
-        return self.config.build_model(words, answers, is_list_of_regions(self.shape))
+        tower = self.tower.module if self.tower else None
+        return self.config.build_model(words, answers, is_list_of_regions(self.shape), tower)
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        if self.tower is None:
+            return WordReader(self.vocabulary, self.config.text.max_words)
+        return (TokenReader if self.config.runs_tower else EmbeddingReader)(self.tower)
+
+    def facts(self) -> dict[str, Any]:
+        """Returns what hosts must agree on besides the config and the data."""
+        return {"the text tower": self.tower and [self.tower.origin[key] for key in ("weights", "settings")]}
+
+    def with_published(self, variables: Variables) -> Variables:
+        """Puts the weights that come from the text tower's checkpoint among new variables."""
+        if self.tower and self.config.runs_tower:
+            variables["constants"]["encoder"]["published"] = self.tower.params
+        return variables
 
     def compiled(self, function: Callable[[PyTree, PyTree], Any]) -> Callable:
         """Is `devices.data_parallel`, at this model's precision."""
         return devices.data_parallel(matmul_precision(self.config.compute_dtype)(function))
 
     def init(self, key: Key[Array, ""]) -> Variables:
-        return self.model.init(key, np.ones((1, 1), np.int32), np.zeros((1, *self.shape), DTYPE))
+        if self.config.compares_towers and self.origin:  # A plan's features have none.
+            self._require_one_embedding_space()
+        return self.model.init(key, self.reader.example(), np.zeros((1, *self.shape), DTYPE))
+
+    def _require_one_embedding_space(self) -> None:
+        if self.tower is None or self.config.feature_kind == "grid":
+            raise UserError(
+                "This model compares texts with features, so it needs model.encoder.kind=pretrained, "
+                "and with attention features.aligned=true."
+            )
+        if self.origin.get("weights") != self.tower.origin["weights"]:
+            raise UserError(
+                f"This model needs the features of its own text tower's checkpoint, and these are from "
+                f"{describe(self.origin)}. Extract them with --backbone {self.tower.origin[ROLE]}."
+            )
 
     def template(self) -> Variables:
         return jax.eval_shape(self.init, jax.random.key(0))
@@ -144,9 +189,14 @@ class Spec[C: Config]:
         trained_on = math.ceil(self.config.batch_size / self.config.accumulation / jax.process_count())
         return min(trained_on, _MOST_ROWS_PER_DEVICE * jax.local_device_count())
 
+    def store(self, dataset: Dataset) -> FeatureStore:
+        """Opens the features that are like those of training, whatever their name is in this data set."""
+        name = name_of_origin(dataset, self.origin, self.config.features.name)
+        return FeatureStore(store_folder(dataset, name), self.config.feature_kind)
+
     def inputs(self, split: pa.Table, store: FeatureStore) -> Inputs:
         rows, sentences = self.feature_rows(split, store), split[self.config.RECORDS.text].to_pylist()
-        return Inputs(self.vocabulary.encode(sentences, self.config.text.max_words), rows, store)
+        return Inputs(self.reader.read(sentences), rows, store)
 
     def feature_rows(self, split: pa.Table, store: FeatureStore) -> np.ndarray:
         """Finds each example's image in a store, which must hold features like those of training."""

@@ -24,11 +24,13 @@ from mutan_jax.training.step import Variables
 
 logger = logging.getLogger(__name__)
 
-_VECTORS_FOR_STATISTICS = 100_000
+_VECTORS_FOR_STATISTICS, _TEXTS_FOR_STATISTICS = 100_000, 512
 
 
 def starting_words(config: Config, sentences: Iterable[str], parent: Parent | None) -> list[str]:
     """An earlier run's words all stay. As in the paper, those that skip-thoughts lacks are one unknown word."""
+    if config.tower():
+        return [UNKNOWN_WORD]
     words = common_words(sentences, config.text.min_word_count)
     if parent:
         return list(dict.fromkeys([*parent.spec.vocabulary.words, *words]))
@@ -44,15 +46,25 @@ def starting_words(config: Config, sentences: Iterable[str], parent: Parent | No
 
 
 def starting_variables(spec: Spec, train: Inputs, key: Key[Array, ""], parent: Parent | None = None) -> Variables:
-    config, variables = spec.config, dict(jax.jit(spec.init)(key))
-    if parent:
+    variables = spec.with_published(dict(jax.jit(spec.init)(key)))
+    if parent and not parent.spec.config.is_part_of(spec.config):
         return transferred(parent, spec, variables)
-    if config.features.standardize:
+    variables = _fitted(variables, spec, train)
+    return transferred(parent, spec, variables) if parent else variables
+
+
+def _fitted(variables: Variables, spec: Spec, train: Inputs) -> Variables:
+    config, constants = spec.config, variables.get("constants", {})
+    if "normalization" in constants:
         images = np.unique(train.feature_rows)
         count = len(images) * np.prod(train.store.shape[:-1], dtype=int)
         sample = images[:: max(1, count // _VECTORS_FOR_STATISTICS)]
         vectors = (np.concatenate(list(map(_present, batch))) for batch in _batches(train.store, sample))
-        variables["constants"]["normalization"] = Normalization(config.features.sqrt).fit(vectors)
+        constants["normalization"] = Normalization(config.features.sqrt).fit(vectors)
+    if spec.tower:
+        if "normalization" in constants.get("encoder", {}):
+            constants["encoder"]["normalization"] = Normalization().fit(_embeddings(spec, train.tokens))
+        return variables
     if config.text.skip_thoughts:
         variables["params"]["encoder"] = SkipThoughts(config.text.skip_thoughts).encoder(spec.vocabulary.words)
     if config.text.vectors != "random":
@@ -60,6 +72,13 @@ def starting_variables(spec: Spec, train: Inputs, key: Key[Array, ""], parent: P
         arrays[path] = _with_vectors(np.array(arrays[path]), spec, train)
         return traverse_util.unflatten_dict(arrays, sep="/")
     return variables
+
+
+def _embeddings(spec: Spec, tokens: np.ndarray) -> Iterator[np.ndarray]:
+    """Yields a tower's embeddings of the training texts: of some, where they are not at hand."""
+    if spec.tower and spec.config.runs_tower:
+        return (part for _, part in spec.tower.embed(tokens[:: max(1, len(tokens) // _TEXTS_FOR_STATISTICS)]))
+    return slices(tokens, 4096)
 
 
 def _with_vectors(table: np.ndarray, spec: Spec, train: Inputs) -> np.ndarray:

@@ -15,11 +15,11 @@ from mutan_jax.data.sampler import batch_rows
 from mutan_jax.features.fingerprints import distinct, fingerprints
 from mutan_jax.features.placement import Placement
 from mutan_jax.features.source import Gather
-from mutan_jax.features.store import FeatureStore
 from mutan_jax.runs.overlap import Learnt, Overlap, ScoredSplit, joined
 from mutan_jax.runs.spec import Inputs, Member, Spec
 from mutan_jax.runs.start import starting_variables, starting_words
 from mutan_jax.runs.transfer import Parent
+from mutan_jax.text.tower import PretrainedText
 from mutan_jax.text.vocabulary import Vocabulary
 from mutan_jax.training.step import Variables
 
@@ -33,6 +33,7 @@ class Start(NamedTuple):
     parent: Parent | None = None
     learnt: Learnt = types.MappingProxyType({})
     literal: bool = False  # See `RunRecord`.
+    tower: PretrainedText | None = None  # At the revision that the run began with.
 
 
 class Training[S: Spec]:
@@ -42,13 +43,13 @@ class Training[S: Spec]:
 
     def __init__(self, spec_type: type[S], config: Any, datasets: Sequence[Dataset], start: Start) -> None:
         self.config, self._parent = config, start.parent
-        stores = [FeatureStore(dataset.features_folder, config.feature_kind) for dataset in datasets]
+        stores = [config.store(dataset) for dataset in datasets]
         tables, answers = self.select(config, datasets, start)
         self.table = pa.concat_tables(tables)
         self.examples = len(self.table)
         sentences = self.table[config.RECORDS.text].to_pylist()
         vocabulary = start.vocabulary or Vocabulary(starting_words(config, sentences, start.parent), answers)
-        self.spec = spec_type(config, vocabulary, stores[0].shape, stores[0].origin)
+        self.spec = spec_type(config, vocabulary, stores[0].shape, stores[0].origin, start.tower or config.tower())
         self.template, self.loss = self.spec.template, self.spec.loss
         self.template()  # A model that cannot be built is refused before anything is written.
         self.inputs = Inputs.joined(list(map(self.spec.inputs, tables, stores, strict=True)))
@@ -71,13 +72,9 @@ class Training[S: Spec]:
             self.val_inputs = self.spec.inputs(self.val_split.examples, stores[0])
             for note in self.val_split.notes():
                 logger.warning("In validation. %s", note)
-        counts = (
-            f"{self.examples:,}",
-            config.RECORDS.text,
-            f"{len(np.unique(self.feature_rows)):,}",
-            f"{len(vocabulary.words) - 1:,}",
-        )
-        logger.info("%s training %ss of %s images; %s words are known", *counts)
+        images = len(np.unique(self.feature_rows))
+        known = "" if self.spec.tower else f"; {len(vocabulary.words) - 1:,} words are known"
+        logger.info("%s training %ss of %s images%s", f"{self.examples:,}", config.RECORDS.text, f"{images:,}", known)
 
     @classmethod
     def select(cls, config: Any, datasets: Sequence[Dataset], start: Start) -> tuple[list[pa.Table], list[str]]:

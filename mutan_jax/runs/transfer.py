@@ -30,8 +30,9 @@ def transferred(parent: Parent, spec: Spec, fresh: Variables) -> Variables:
     """
     old, new = _flat(parent.variables), _flat(fresh)
     before, now = parent.spec.vocabulary, spec.vocabulary
-    table = word_table(fresh)
-    merged = old | {table: _by_name(old[table], ["", *before.words], new[table], ["", *now.words], axis=0)}
+    merged = new | old
+    if (table := word_table(fresh)) in new:  # A tower has its own words.
+        merged[table] = _by_name(old[table], ["", *before.words], new[table], ["", *now.words], axis=0)
     for path, axis in _answer_axes(parent, spec).items():
         merged[path] = _by_name(old[path], before.answers, new[path], now.answers, axis)
     return traverse_util.unflatten_dict(merged, sep="/")
@@ -41,12 +42,21 @@ def require_fit(parent: Parent, spec: Spec) -> None:
     before = parent.spec
     if not same_origin(before.origin, spec.origin):
         raise _refusal(parent, f"its features were {describe(before.origin)}, not {describe(spec.origin)}.")
+    old_tower, new_tower = (each.tower.origin if each.tower else {"tower": "none"} for each in (before, spec))
+    if not same_origin(old_tower, new_tower):
+        raise _refusal(parent, f"its text had {describe(old_tower)}, not {describe(new_tower)}.")
     old, new = (_shapes(each, before.vocabulary) for each in (before, spec))
-    if differing := [path for path in old | new if old.get(path) != new.get(path)]:
+    needed = old if before.config.is_part_of(spec.config) else old | {path: () for path in new if not _is_tower(path)}
+    if differing := [path for path in needed if old.get(path) != new.get(path)]:
         there, here = (shapes.get(differing[0], "absent") for shapes in (old, new))
         advice = f"For its model, give --config {parent.name}. To lower a rank, see `mutan analyze truncate`."
         raise _refusal(parent, f"{differing[0]} is {there} there and {here} here. {advice}")
     _answer_axes(parent, spec)
+
+
+def _is_tower(path: str) -> bool:
+    """A frozen tower may begin to learn: its weights are then the published ones, with offsets of 0."""
+    return path.startswith(("constants/encoder/published/", "params/encoder/offsets/"))
 
 
 def word_table(variables: Variables) -> str:

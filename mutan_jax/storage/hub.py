@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
+from tqdm import tqdm
 
 from mutan_jax.errors import UserError
 from mutan_jax.storage.paths import AnyPath, as_path, resolved
 
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
+WEIGHTS, CONFIG, TOKENIZER = "model.safetensors", "config.json", "tokenizer.json"
 
 
 def model_folder(role: str, name: str, files: Sequence[str], revision: str | None = None) -> AnyPath:
@@ -21,10 +23,17 @@ def model_folder(role: str, name: str, files: Sequence[str], revision: str | Non
 
 
 def download(role: str, name: str, files: Sequence[str], revision: str | None = None) -> Path:
-    """Returns the folder that holds the first of the `files`."""
+    """Returns a folder with those of the `files`, which may be patterns, that the repository has."""
     try:
-        first, *_ = (huggingface_hub.hf_hub_download(name, file, revision=revision) for file in files)
+        folder = huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*files], tqdm_class=_Bar)
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
         cause = str(error).strip().splitlines()[0]
         raise UserError(f"The {role} {name} is no folder, and the Hugging Face hub did not give it: {cause}") from error
-    return Path(first).parent
+    return Path(folder)
+
+
+class _Bar(tqdm):
+    """Shows only for a download that takes a while."""
+
+    def __init__(self, *args: Any, name: str | None = None, **options: Any) -> None:
+        super().__init__(*args, **options | {"delay": 2, "leave": False, "disable": None})

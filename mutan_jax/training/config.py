@@ -1,19 +1,24 @@
 """The sections that the config of every task has. docs/training.md explains each key."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from flax import traverse_util
 
 from mutan_jax.aliases import Settings
+from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.records import RecordKind
 from mutan_jax.errors import UserError, unknown
+from mutan_jax.features.store import FeatureStore, store_folder
 from mutan_jax.fusion import FUSIONS
 from mutan_jax.fusion.equation import read_sizes
 from mutan_jax.fusion.registry import BUILT_IN
 from mutan_jax.models import ENCODERS, Normalization
+from mutan_jax.models.towers import TextTower
 from mutan_jax.nn.backend import for_cpu
 from mutan_jax.nn.fields import Bounds, Count, Seed, Size
+from mutan_jax.text.tower import ROLE, PretrainedText
 from mutan_jax.training.optimizers import Optimizer
 from mutan_jax.training.sections import ModuleSection, Section, UnknownKeyError
 
@@ -30,7 +35,8 @@ class Text(Section):
     skip_thoughts: str = ""
 
 
-class FeatureScaling(Section):
+class FeatureSection(Section):
+    name: str = ""
     sqrt: bool = False
     standardize: bool = False
     unit_length: bool = False
@@ -45,7 +51,7 @@ class EncoderSection(ModuleSection):
 
 
 class FusionSection(ModuleSection):
-    KINDS = FUSIONS
+    KINDS: ClassVar[Mapping[str, Any]] = FUSIONS
     GIVEN: ClassVar = {"outputs", "v_parts", "dtype"}
 
     def updated(self, changes: Settings, prefix: str = "") -> Self:
@@ -82,10 +88,10 @@ class Config(Section):
     patience: Count = 10
     profile: Profile = Profile()
     text: Text = Text()
-    features: FeatureScaling = FeatureScaling()
+    features: FeatureSection = FeatureSection()
     optimizer: Optimizer = Optimizer()
 
-    def build_model(self, words: int, answers: int, padded: bool) -> Any:
+    def build_model(self, words: int, answers: int, padded: bool, tower: TextTower | None) -> Any:
         """Returns a Flax module whose `init` takes tokens and features. See `make_model`."""
         raise NotImplementedError
 
@@ -102,6 +108,28 @@ class Config(Section):
     def encoder(self) -> EncoderSection | None:
         return None
 
+    def store(self, dataset: Dataset) -> FeatureStore:
+        return FeatureStore(store_folder(dataset, self.features.name), self.feature_kind)
+
+    def tower(self) -> PretrainedText | None:
+        """Returns the published text tower of its encoder. Nothing is read until it is used."""
+        name = getattr(self.encoder, "name", None)
+        return None if name is None else PretrainedText({ROLE: name})
+
+    @property
+    def runs_tower(self) -> bool:
+        """Whether the model takes its tower's tokens, in place of embeddings that are cached."""
+        return getattr(self.encoder, "train_layers", 0) > 0
+
+    @property
+    def compares_towers(self) -> bool:
+        """Whether the model takes dot products of texts and features, which must then be of one checkpoint."""
+        return False
+
+    def is_part_of(self, other: Self) -> bool:
+        """Whether the other's model is this one's with more weights, which at first change nothing."""
+        return False
+
     @property
     def trained_splits(self) -> list[str]:
         return ["train"]
@@ -116,7 +144,12 @@ class Config(Section):
 
     def unused_sections(self) -> dict[str, str]:
         """Returns the sections and the keys that have no effect, with the reasons."""
-        return {} if self.profile.steps else {"profile.start": "profile.steps is 0"}
+        unused = {} if self.profile.steps else {"profile.start": "profile.steps is 0"}
+        if self.tower():
+            unused["text"] = "a pretrained encoder has its own tokenizer, limit and word vectors"
+        if getattr(self.encoder, "train_layers", None) == 0:
+            unused["model.encoder.rate"] = "model.encoder.train_layers is 0"
+        return unused
 
     def why_unused(self, key: str) -> str | None:
         unused = self.unused_sections().items()

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import decimal
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, dataclass_transform, get_args, get_origin
 
 from mutan_jax.aliases import Settings
@@ -59,7 +60,7 @@ class Section:
 class ModuleSection(Section):
     """Builds the Flax module that its `kind` names. Its other keys are that module's fields."""
 
-    KINDS: ClassVar[Settings]
+    KINDS: ClassVar[Mapping[str, Any]]
     GIVEN: ClassVar[set[str]]  # The fields that the task sets.
 
     kind: str
@@ -75,11 +76,12 @@ class ModuleSection(Section):
         module, keys = self.KINDS[self.kind], self.items()
         del keys["kind"]
         taken = {field.name for field in dataclasses.fields(module)}
-        return module(**keys, **{name: given[name] for name in taken & given.keys()})
+        fields = {name: value for name, value in keys.items() if name not in self._settings()}
+        return module(**fields, **{name: given[name] for name in taken & given.keys()})
 
     def items(self) -> Settings:
         defaults = {field.name: field.default for field in self._fields(self.kind)}
-        return {"kind": self.kind, **defaults, **self.changed}
+        return {"kind": self.kind, **self._settings(), **defaults, **self.changed}
 
     def updated(self, changes: Settings, prefix: str = "") -> Self:
         """Another kind starts from its own defaults."""
@@ -95,6 +97,10 @@ class ModuleSection(Section):
                 f"with load_config(PRESET, {{'{prefix}kind': KIND}}), which also changes the keys."
             )
         return super().updated(changes, prefix)
+
+    def _settings(self) -> Settings:
+        """Returns the keys of a kind that are for its run, and no fields of the module."""
+        return getattr(self.KINDS[self.kind], "SETTINGS", {})
 
     def _fields(self, kind: str) -> list[dataclasses.Field]:
         fields = dataclasses.fields(self.KINDS[kind])

@@ -9,17 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from mutan_jax.aliases import Origin
 from mutan_jax.nn.backend import as_for_an_accelerator
 from mutan_jax.nn.precision import matmul_precision
-from mutan_jax.runs.record import OWN_BACKBONE, new_folder
+from mutan_jax.runs.record import OWN_FOLDERS, new_folder
 from mutan_jax.runs.run import Run
+from mutan_jax.runs.spec import Spec
 from mutan_jax.runs.weights import write_safetensors
-from mutan_jax.storage.hub import CONFIG, WEIGHTS
 from mutan_jax.storage.outputs import require_new_folder
 from mutan_jax.storage.paths import AnyPath, PathLike, as_path, without_paths
-from mutan_jax.storage.reading import read_bytes, read_json
-from mutan_jax.storage.writing import write_atomically, write_json
+from mutan_jax.storage.pretrained import Pretrained
+from mutan_jax.storage.writing import write_atomically
+from mutan_jax.text.tower import ROLE, PretrainedText
 from mutan_jax.workflows.load import load
 
 logger = logging.getLogger(__name__)
@@ -38,24 +38,24 @@ def export(run: PathLike, out: PathLike, step: int | None = None) -> None:
             write_atomically(folder / PROGRAM, bytes(_program(loaded).serialize()))
         write_safetensors(folder, loaded.step, loaded.variables)
         config = loaded.config.override(without_paths(loaded.config.dotted()))
-        origin = _with_own_backbone(loaded.spec.origin, folder)
-        record = loaded.record.recovered().derived("export", config=config, origin=origin)
+        record = loaded.record.recovered().derived("export", config=config, **_with_own_copies(loaded.spec, folder))
         dataclasses.replace(record, data=None).write(folder)
     logger.info("Exported step %d of %s to %s", loaded.step, run, out)
 
 
-def _with_own_backbone(origin: Origin, folder: AnyPath) -> dict[str, Any]:
-    """A backbone that is not on the hub is copied, as its path would mean nothing elsewhere."""
-    if "backbone" not in origin or "revision" in origin:
-        return origin
-    source, copy = as_path(origin["backbone"]), folder / OWN_BACKBONE
-    if not source.is_dir():
-        logger.warning("The backbone %s is no longer there. To use photos, copy it to %s.", source, copy)
-    else:
-        config = read_json(source / CONFIG) if (source / CONFIG).exists() else {}
-        write_json(copy / CONFIG, without_paths(config))
-        write_atomically(copy / WEIGHTS, read_bytes(source / WEIGHTS))
-    return origin | {"backbone": OWN_BACKBONE}
+def _with_own_copies(spec: Spec, folder: AnyPath) -> dict[str, Any]:
+    """A backbone or a text tower that is not on the hub is copied, as its path would mean nothing elsewhere."""
+    origins = {"backbone": dict(spec.origin), ROLE: dict(spec.tower.origin if spec.tower else {})}
+    copies: dict[str, str] = {}  # One folder may hold both.
+    for (role, origin), own in zip(origins.items(), OWN_FOLDERS, strict=True):
+        if role in origin and "revision" not in origin:
+            source = origin[role]
+            if not as_path(source).is_dir():
+                logger.warning("The %s %s is no longer there. To use it, copy it to %s.", role, source, folder / own)
+            elif source not in copies:
+                Pretrained(role, source).copy_to(folder / own)
+            origin[role] = copies.setdefault(source, own)
+    return {"origin": origins["backbone"], "tower": spec.tower and PretrainedText(origins[ROLE])}
 
 
 @contextlib.contextmanager
@@ -73,7 +73,8 @@ def _no_source_locations() -> Iterator[None]:
 def _program(run: Run) -> jax.export.Exported:
     function, axes = run.spec.program(jax.device_get(run.variables))
     texts, images = jax.export.symbolic_shape(axes)
-    return jax.export.export(jax.jit(function), platforms=_PLATFORMS)(
-        jax.ShapeDtypeStruct((texts, run.config.text.max_words), np.int32),
+    read = run.spec.reader.from_ids()
+    return jax.export.export(jax.jit(lambda tokens, features: function(read(tokens), features)), platforms=_PLATFORMS)(
+        jax.ShapeDtypeStruct((texts, run.spec.reader.max_tokens), np.int32),
         jax.ShapeDtypeStruct((images, *run.spec.shape), np.float32),
     )

@@ -1,5 +1,6 @@
 """Opening trained runs, and scoring them. None of this needs TensorFlow."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,16 +44,37 @@ def evaluate(
     split: str | None = None,
     rules: str | None = None,
     step: int | None = None,
+    rerank: PathLike | Sequence[PathLike] = (),
+    rerank_top: int | None = None,
 ) -> Report:
-    """Scores a run on a split, by default `val`. Several runs are an ensemble, of mean logits or summed scores."""
-    return evaluate_together(load_all([run, *others], step), data, split, rules)
+    """Scores a run on a split, by default `val`. Several runs are an ensemble, of mean logits or summed scores.
+
+    In retrieval, the run `rerank`, or the sum of several, reorders each query's `rerank_top` best: by default 50.
+    """
+    return evaluate_together(load_all([run, *others], step), data, split, rules, load_rerankers(rerank), rerank_top)
 
 
 def evaluate_together(
-    runs: Sequence[Run], data: PathLike | None = None, split: str | None = None, rules: str | None = None
+    runs: Sequence[Run],
+    data: PathLike | None = None,
+    split: str | None = None,
+    rules: str | None = None,
+    rerank: Sequence[Run] = (),
+    rerank_top: int | None = None,
 ) -> Report:
-    scored, members = open_split(runs, data, split)
+    if rerank or rerank_top is not None:
+        runs[0].spec.require_candidates(runs[0].folder)
+    if rerank and rules:
+        raise UserError("The rules are those of VQA accuracy, and reranking is for retrieval.")
+    scored, members = open_split([*runs, *rerank], data, split)
+    if rerank or rerank_top is not None:
+        return runs[0].spec.evaluate_reranked(members[: len(runs)], scored, members[len(runs) :], rerank_top)
     return runs[0].spec.evaluate(members, scored, **({"rules": rules} if rules else {}))
+
+
+def load_rerankers(folders: PathLike | Sequence[PathLike]) -> list[Any]:
+    listed = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
+    return load_all(listed, task="retrieval") if listed else []
 
 
 def predict(

@@ -13,7 +13,6 @@ from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import UserError
 from mutan_jax.features.fingerprints import Fingerprints, among
 from mutan_jax.features.origins import describe, same_origin
-from mutan_jax.features.store import FeatureStore
 from mutan_jax.parallel import hosts
 from mutan_jax.runs.folder import find_run, run_name
 from mutan_jax.runs.overlap import joined
@@ -23,6 +22,7 @@ from mutan_jax.runs.transfer import Parent, require_fit
 from mutan_jax.runs.weights import read_weights
 from mutan_jax.storage.paths import AnyPath, PathLike, as_path
 from mutan_jax.tasks import open_data_sets, start_training
+from mutan_jax.text.tower import PretrainedText
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.config import Config, dotted
 from mutan_jax.training.curves import LINES
@@ -32,7 +32,7 @@ from mutan_jax.workflows.load import read_record
 
 # These leave the weights after any given step as they are, but for rounding; the end is checked on its own.
 _FREE_TO_CHANGE = {"parallel", "accumulation", "log_every", "checkpoint_every", "patience", "steps", "epochs"}
-_FREE_TO_CHANGE |= {"features_gb", "profile.start", "profile.steps"}
+_FREE_TO_CHANGE |= {"features_gb", "features.name", "profile.start", "profile.steps"}
 _WRITTEN_BY_TRAINING = ("checkpoints", LINES, EVENTS)
 
 
@@ -57,12 +57,13 @@ def train(
     with hosts.together():
         config, folder = parse_config(_of_any_run(config), overrides), as_path(workdir)
         datasets = open_data_sets(config, data)
-        features = [FeatureStore(dataset.features_folder, config.feature_kind).facts() for dataset in datasets]
+        features = [config.store(dataset).facts() for dataset in datasets]
     digests = {f"the {split} split's digest": digest for split, digest in _digests(datasets).items()}
     hosts.require_same(config.dotted() | digests | features[0] | {"the extra features": features[1:]})
     with hosts.sole_job(folder):
         with hosts.together():
             training, record = _begin(folder, config, datasets, init_from, dotted(overrides or {}))
+        hosts.require_same(training.spec.facts())
         with hosts.together():
             if hosts.is_leader():
                 record.write(folder)
@@ -99,7 +100,8 @@ def _begin(
         config = dataclasses.replace(config, dtype=(before.spec.config if before else config).compute_dtype)
     start, parent = _from_parent(init_from, config, datasets[0]) if init_from else (Start(), None)
     if before:
-        start = Start(before.spec.vocabulary, start.parent, joined(start.learnt, before.learnt), before.literal)
+        learnt, tower = joined(start.learnt, before.learnt), _same_tower(before, config)
+        start = Start(before.spec.vocabulary, start.parent, learnt, before.literal, tower)
     elif start.parent:
         for key in (
             {"text.vectors", "text.skip_thoughts"}
@@ -142,7 +144,16 @@ def _from_parent(init_from: PathLike, config: Config, dataset: Dataset) -> tuple
     learnt = record.learnt_for(dataset, "val", init_from)
     step, variables = read_weights(folder, record.spec)
     parent = Parent(str(init_from), record.spec, variables)
-    return Start(parent=parent, learnt=learnt), {"name": run_name(init_from), "step": step}
+    return Start(parent=parent, learnt=learnt, tower=_same_tower(record, config)), {
+        "name": run_name(init_from),
+        "step": step,
+    }
+
+
+def _same_tower(earlier: RunRecord, config: Config) -> PretrainedText | None:
+    """A name that an earlier run also gave means that run's revision, whatever the hub has since."""
+    old, new = (each.encoder.items().get("name") if each.encoder else None for each in (earlier.spec.config, config))
+    return earlier.spec.tower if old == new else None
 
 
 def _changed_photos(earlier: RunRecord, photos: Mapping[str, Fingerprints]) -> list[str]:

@@ -24,7 +24,7 @@ class CountingConfig(Config):
 
     width: Size = 8
 
-    def build_model(self, words, answers, padded):
+    def build_model(self, words, answers, padded, tower):
         return Counter(self.width)
 
 

@@ -57,10 +57,10 @@ def test_a_matchers_program_scores_all_pairs(preset, changes, tmp_path):
     )
 
 
-def test_an_export_loads_from_a_folder_or_the_hub_and_answers_as_the_run(run, exported, source, data, monkeypatch):
-    monkeypatch.setattr(
-        huggingface_hub, "hf_hub_download", lambda name, file, revision: {"team/model": exported}[name] / file
-    )
+def test_an_export_loads_from_a_folder_or_the_hub_and_answers_as_the_run(
+    run, exported, source, data, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", toy.hub_of({"team/model": exported}, tmp_path))
     first, *others = (mutan_jax.load(place) for place in (run, exported, "hf://team/model"))
     for other in others:
         assert other.step == first.step
@@ -71,7 +71,7 @@ def test_an_export_loads_from_a_folder_or_the_hub_and_answers_as_the_run(run, ex
 
 def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
     with pytest.raises(UserError, match=r"runs/typo is not a run.*hf://owner/name"):
         mutan_jax.load("runs/typo")
 

@@ -11,18 +11,23 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Array, Float, PyTree
 
-from mutan_jax.aliases import Tensors
-from mutan_jax.errors import UserError
+from mutan_jax.aliases import Origin, Tensors
+from mutan_jax.errors import UserError, unknown
+from mutan_jax.features.framing import Fit, Framing
 from mutan_jax.models.resnet import ResNet
 from mutan_jax.storage.hub import CONFIG, WEIGHTS
 from mutan_jax.storage.paths import AnyPath
+from mutan_jax.storage.pretrained import Pretrained
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _BATCH_NORM_EPSILON = 1e-5
 
 
 class ResNetBackbone:
-    def __init__(self, config: dict[str, Any], tensors: Tensors, folder: AnyPath) -> None:
+    pixels_in_cache = 448**2
+
+    def __init__(self, checkpoint: Pretrained, tensors: Tensors, options: dict[str, Any]) -> None:
+        config, folder = checkpoint.config, checkpoint.folder
         _check_is_plain(config, folder / CONFIG)
         try:
             self.model, self.params = _convert(tensors)
@@ -30,15 +35,20 @@ class ResNetBackbone:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             problem = f"{folder / WEIGHTS} is no ResNet in the microsoft/resnet-* or timm/resnet* layout"
             raise UserError(f"{problem}: {cause}") from error
-        self.stages = len(self.model.depths)
+        size, relu, stages = options.get("size", 448), options.get("relu", "before"), options.get("stages", 1)
+        if relu not in ("before", "after"):
+            raise unknown("place to take the features, relative to the last ReLU:", relu, ["before", "after"])
+        if not 1 <= stages <= len(self.model.depths):
+            raise UserError(f"The number of stages must be between 1 and {len(self.model.depths)}, not {stages}.")
+        self.model = self.model.clone(stages=stages)
+        self.framing: Framing = Fit(size)
+        self.settings: Origin = {"size": size, "relu": relu} | ({"stages": stages} if stages > 1 else {})
         self._statistics = _IMAGENET | config.get("pretrained_cfg", {})  # Of pixels between 0 and 1.
 
-    def features(
-        self, params: PyTree, pixels: Float[Array, "batch size size 3"], relu: str, stages: int
-    ) -> dict[str, Array]:
+    def features(self, params: PyTree, pixels: Float[Array, "batch size size 3"]) -> dict[str, Array]:
         normalised = (pixels - jnp.array(self._statistics["mean"])) / jnp.array(self._statistics["std"])
-        grid = jnp.asarray(self.model.clone(stages=stages).apply({"params": params}, normalised))
-        if relu == "after":
+        grid = jnp.asarray(self.model.apply({"params": params}, normalised))
+        if self.settings["relu"] == "after":
             grid = jax.nn.relu(grid)
         return {"grid": grid, "pooled": grid.mean(axis=(1, 2))}
 

@@ -1,9 +1,11 @@
 """The config of retrieval. Its defaults are the poster's sentence-level m-CNN."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from mutan_jax.data.records import CAPTIONS
+from mutan_jax.errors import UserError
 from mutan_jax.models import MATCHERS, Matcher
+from mutan_jax.models.towers import TextTower
 from mutan_jax.nn.fields import Count, NonNegative, Size
 from mutan_jax.training.config import Config, EncoderSection, FusionSection, Text
 from mutan_jax.training.sections import ModuleSection, Section
@@ -36,11 +38,13 @@ class RetrievalConfig(Config):
     loss: Loss = Loss()
     model: RetrievalModelSection = RetrievalModelSection()
 
-    def build_model(self, words: int, answers: int, padded: bool) -> Matcher:
+    def build_model(self, words: int, answers: int, padded: bool, tower: TextTower | None) -> Matcher:
+        if self.compares_towers and tower is None:
+            raise UserError(f"A {self.model.matcher.kind} matcher needs --config.model.encoder.kind=pretrained.")
         return self.model.matcher.build(
             words=words,
             max_words=self.text.max_words,
-            encoder=self.model.encoder.build(words=words, dtype=self.compute_dtype),
+            encoder=self.encoder and self.encoder.build(words=words, tower=tower, dtype=self.compute_dtype),
             fusion=self.model.fusion.build(outputs=1, dtype=self.compute_dtype),
             normalization=self.features.build(),
             dtype=self.compute_dtype,
@@ -53,12 +57,26 @@ class RetrievalConfig(Config):
 
     @property
     def encoder(self) -> EncoderSection | None:
-        return self.model.encoder if self.model.matcher.kind == "fusion" else None
+        return None if self.model.matcher.kind == "mcnn" else self.model.encoder
+
+    @property
+    def compares_towers(self) -> bool:
+        return self.model.matcher.kind in ("cosine", "residual")
+
+    @property
+    def runs_tower(self) -> bool:
+        return super().runs_tower or self.model.matcher.kind == "alignment"
+
+    def is_part_of(self, other: Self) -> bool:
+        return self.model.matcher.kind == "cosine" and other.compares_towers
 
     def unused_sections(self) -> dict[str, str]:
         unused = super().unused_sections()
         if not self.encoder:
-            unused |= dict.fromkeys(["model.encoder", "model.fusion"], "model.matcher.kind is not fusion")
+            unused |= dict.fromkeys(["model.encoder", "model.fusion"], "model.matcher.kind is mcnn")
+        if self.model.matcher.kind == "cosine":
+            scalings = "features.sqrt", "features.standardize", "features.unit_length"
+            unused |= dict.fromkeys(["model.fusion", *scalings], "model.matcher.kind is cosine")
         if self.loss.kind == "softmax":
             unused["loss.margin"] = "loss.kind is softmax"
         if not self.loss.negatives:

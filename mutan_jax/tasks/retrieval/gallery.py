@@ -12,20 +12,21 @@ from typing import Any
 
 import jax
 import numpy as np
-import platformdirs
 import pyarrow as pa
 from tqdm import tqdm
 
 from mutan_jax.data.dataset import MANIFEST
 from mutan_jax.data.photo_files import locate_photos, photos_among
 from mutan_jax.errors import UserError, first_few
+from mutan_jax.features.origins import describe
 from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.parallel.devices import slices
 from mutan_jax.runs.run import Image, Run
 from mutan_jax.runs.weights import is_export
+from mutan_jax.storage.cache import cached_encodings, user_cache
 from mutan_jax.storage.paths import AnyPath, PathLike, as_path, file_stamp, resolved
-from mutan_jax.tasks.retrieval.cache import cached_encodings
+from mutan_jax.tasks.retrieval.reranking import checked_top
 from mutan_jax.tasks.retrieval.spec import ImageTiles, RetrievalSpec
 
 logger = logging.getLogger(__name__)
@@ -50,8 +51,16 @@ class Results:
 class Gallery:
     """What a run searches in. Each side is encoded when a search first needs it, and kept in the run's folder."""
 
-    def __init__(self, run: Run[RetrievalSpec], source: PathLike | None, split: str | None) -> None:
+    def __init__(
+        self,
+        run: Run[RetrievalSpec],
+        source: PathLike | None,
+        split: str | None,
+        rerank: Sequence[Run[RetrievalSpec]] = (),
+        rerank_top: int | None = None,
+    ) -> None:
         self._run, self._spec, self._split = run, run.spec, split
+        self._rerank_top = checked_top(rerank_top, rerank)
         if source is None or (as_path(source) / MANIFEST).exists():
             dataset = run.dataset(source)
             self._folder, self._photo_folder, self._store = dataset.folder, dataset.photos, run.store(dataset)
@@ -63,6 +72,10 @@ class Gallery:
         else:
             self._folder, self._photo_folder, self._table = Path(source), Path(source), None
         self.has_captions = self._table is not None
+        self._rerankers = [Gallery(other, source, split) for other in rerank]
+        for other in self._rerankers:
+            if other._table != self._table:
+                raise UserError(f"{self._folder} and {other._folder} hold other captions. Give one --gallery for both.")
 
     def search(self, text: str | None = None, image: Image | None = None, top: int = 10) -> Results:
         """Finds the photos for a sentence, or the captions for a photo (a file, a Pillow image or its features).
@@ -76,12 +89,13 @@ class Gallery:
         if text is not None:
             return self._photos_for(text, top)
         assert image is not None
-        query = self._spec.encode_images(self._run.variables, [self._run.features(image)], 1)
-        return Results(self._photos_like(query, top) if self._table is None else self._captions_for(query, top), [])
+        return Results(self._photos_like(image, top) if self._table is None else self._captions_for(image, top), [])
 
     def encode_photos(self) -> None:
         """Does now what the first search for photos would."""
         self._photo_tiles  # noqa: B018
+        for other in self._rerankers:
+            other._photos  # noqa: B018
 
     def locate(self, images: Sequence[str]) -> list[Photo | None]:
         """Returns the photos of hits. A data set's may be in a zip, or not at hand."""
@@ -89,31 +103,60 @@ class Gallery:
         return list(map(locate_photos(self._photo_folder, names).get, names))
 
     def _photos_for(self, text: str, top: int) -> Results:
-        run = self._run
-        tokens, unknown_words = run.vocabulary.encode_query(text, run.config.text.max_words)
-        if len(unknown_words) == np.count_nonzero(tokens):
-            raise UserError(
-                f"The model knows none of these words, so it cannot rank by them: {' '.join(unknown_words)}"
-            )
-        (scores,) = next(self._spec.score_blocks(run.variables, tokens, self._photo_tiles))
-        return Results(self._best_photos(scores, top), unknown_words)
+        query = self._spec.reader.query(text)
+        if not query.known:
+            words = " ".join(query.unknown_words)
+            raise UserError(f"The model knows none of these words, so it cannot rank by them: {words}")
+        scores = self._photo_scores(query.tokens, self._photo_tiles)
 
-    def _photos_like(self, query: np.ndarray, top: int) -> list[Hit]:
-        photos, query = (np.asarray(unit_length(x.reshape(len(x), -1))) for x in (self._photos[1], query))
-        return self._best_photos(photos @ query[0], top)
+        def rescored(other: Gallery, rows: np.ndarray) -> np.ndarray:
+            names, encodings = other._photos
+            if len(names) != len(scores):
+                raise UserError(f"{self._folder} changed while it was being read. Search again.")
+            return other._photo_scores(other._spec.reader.query(text).tokens, other._spec.tiled(encodings[rows]))
 
-    def _best_photos(self, scores: np.ndarray, top: int) -> list[Hit]:
-        return [Hit(float(scores[row]), str(self._photos[0][row])) for row in _best(scores, top)]
+        return Results(self._photo_hits(*self._ranked(scores, top, rescored)), query.unknown_words)
 
-    def _captions_for(self, query: np.ndarray, top: int) -> list[Hit]:
+    def _photo_scores(self, tokens: np.ndarray, tiles: ImageTiles) -> np.ndarray:
+        return next(self._spec.score_blocks(self._run.variables, tokens, tiles))[0]
+
+    def _photos_like(self, image: Image, top: int) -> list[Hit]:
+        sides = self._photos[1], self._encoded(image)
+        photos, query = (np.asarray(unit_length(self._spec.model.appearance(x))) for x in sides)
+        return self._photo_hits(*_best(photos @ query[0], top))
+
+    def _photo_hits(self, rows: np.ndarray, scores: np.ndarray) -> list[Hit]:
+        return [Hit(score, str(self._photos[0][row])) for row, score in zip(rows, scores.tolist(), strict=True)]
+
+    def _captions_for(self, image: Image, top: int) -> list[Hit]:
         assert self._table is not None
-        (distinct, texts), tiles = self._captions, self._spec.tiled(query)
-        size = min(len(texts), _CAPTIONS_AT_ONCE)
-        parts = slices(texts, size)
-        scores = np.vstack([self._spec.scores(self._run.variables, part, tiles, size) for part in parts])[distinct, 0]
-        rows = _best(scores, top)
-        found = zip(scores[rows].tolist(), self._table.take(rows).to_pylist(), strict=True)
+        rows, scores = self._ranked(
+            self._caption_scores(image), top, lambda other, rows: other._caption_scores(image, rows)
+        )
+        found = zip(scores.tolist(), self._table.take(rows).to_pylist(), strict=True)
         return [Hit(score, str(self._photo_folder / row["image"]), row["caption"]) for score, row in found]
+
+    def _caption_scores(self, image: Image, rows: np.ndarray | None = None) -> np.ndarray:
+        (distinct, texts), tiles = self._captions, self._spec.tiled(self._encoded(image))
+        size = min(len(texts) if rows is None else len(rows), _CAPTIONS_AT_ONCE)
+        if rows is not None:
+            needed, distinct = np.unique(distinct[rows], return_inverse=True)
+            texts = texts[needed]
+        parts = slices(texts, size)
+        return np.vstack([self._spec.scores(self._run.variables, part, tiles, size) for part in parts])[distinct, 0]
+
+    def _encoded(self, image: Image) -> np.ndarray:
+        return self._spec.encode_images(self._run.variables, [self._run.features(image)], 1)
+
+    def _ranked(
+        self, scores: np.ndarray, top: int, rescored: Callable[[Gallery, np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the best rows and their scores. Any rerankers see at least as many candidates as are asked for."""
+        if not self._rerankers:
+            return _best(scores, top)
+        candidates, _ = _best(scores, max(top, self._rerank_top))
+        places, scores = _best(np.sum([rescored(other, candidates) for other in self._rerankers], axis=0), top)
+        return candidates[places], scores
 
     @functools.cached_property
     def _photo_tiles(self) -> ImageTiles:
@@ -151,7 +194,7 @@ class Gallery:
 
         def decoded(item: int) -> Any:
             try:
-                return load_photo(files[item], extractor.size)
+                return load_photo(files[item], extractor.framing)
             except UserError:
                 return None
 
@@ -170,25 +213,26 @@ class Gallery:
     def _captions(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns which distinct caption each one is, and the encodings of those."""
         assert self._table is not None
-        tokens = self._run.vocabulary.encode(self._table["caption"].to_pylist(), self._run.config.text.max_words)
+        tokens = self._spec.reader.read(self._table["caption"].to_pylist())
         tokens, distinct = np.unique(tokens, axis=0, return_inverse=True)
 
         def encode(items: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             yield items, self._spec.encode_texts(self._run.variables, tokens[items])
 
-        return distinct, self._cached("captions", [row.tobytes().hex() for row in tokens], encode)[1]
+        return distinct, self._cached("captions", [hashlib.sha256(row).hexdigest() for row in tokens], encode)[1]
 
     def _cached(self, side: str, stamps: list[str], encode: Callable) -> tuple[np.ndarray, np.ndarray]:
         name = hashlib.sha256(ascii([str(resolved(self._folder)), self._split]).encode()).hexdigest()[:16]
-        weights = hashlib.sha256()  # They change as a run goes on training.
+        weights = hashlib.sha256(describe(self._spec.origin).encode())  # They change as a run goes on training.
         for leaf in jax.tree.leaves(self._run.variables):
             weights.update(np.asarray(leaf).tobytes())
         prefix = weights.hexdigest()
         # An export is for publishing, and these tell of the user's own photos.
-        home = platformdirs.user_cache_path("mutan-jax") if is_export(self._run.folder) else self._run.folder
+        home = user_cache() if is_export(self._run.folder) else self._run.folder
         file = home / "galleries" / f"{name}-{side}.safetensors"
         return cached_encodings(file, [prefix + stamp for stamp in stamps], encode)
 
 
-def _best(scores: np.ndarray, top: int) -> np.ndarray:
-    return np.argsort(-scores, kind="stable")[:top]
+def _best(scores: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.argsort(-scores, kind="stable")[:top]
+    return rows, scores[rows]

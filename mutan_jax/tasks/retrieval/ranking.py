@@ -7,22 +7,23 @@ import numpy as np
 from tqdm import tqdm
 
 from mutan_jax.aliases import Report
-from mutan_jax.metrics.ranking import DIRECTIONS, Block, recall_in_blocks
+from mutan_jax.metrics.ranking import DIRECTIONS, ranks_in_blocks, recall_of_ranks
 from mutan_jax.parallel import hosts
 from mutan_jax.runs.spec import Inputs, Member
+from mutan_jax.tasks.retrieval.reranking import Reranking, reranked
 
 FOLD_IMAGES = 1000
 _SCORES_KEPT = 2**27  # Ranks take two passes. A matrix of over half a gigabyte is computed twice in place of kept.
 _BLOCK_ROWS = 1024
 
 
-def recall_report(members: Sequence[Member], tile: int | None = None) -> Report:
+def recall_report(members: Sequence[Member], tile: int | None = None, reranking: Reranking | None = None) -> Report:
     """Returns the recall over a whole split and, where it has two or more, the mean over folds of 1,000 images."""
-    whole = recall_among(members, slice(None), tile)
+    whole = recall_among(members, slice(None), tile, reranking)
     starts = range(0, whole["images"] - FOLD_IMAGES + 1, FOLD_IMAGES)
     if len(starts) < 2:
         return whole
-    folds = [recall_among(members, slice(start, start + FOLD_IMAGES), tile) for start in starts]
+    folds = [recall_among(members, slice(start, start + FOLD_IMAGES), tile, reranking) for start in starts]
     means = {
         direction: {name: statistics.fmean(fold[direction][name] for fold in folds) for name in whole[direction]}
         for direction in DIRECTIONS
@@ -30,7 +31,9 @@ def recall_report(members: Sequence[Member], tile: int | None = None) -> Report:
     return whole | {f"mean_over_folds_of_{FOLD_IMAGES}": means | {"folds": len(folds)}}
 
 
-def recall_among(members: Sequence[Member], images: slice, tile: int | None = None) -> Report:
+def recall_among(
+    members: Sequence[Member], images: slice, tile: int | None = None, reranking: Reranking | None = None
+) -> Report:
     """Ranks a run of the split's images, in their order, and the captions of those alone. The hosts share the work."""
     owners = image_numbers(members[0].inputs)
     chosen = np.arange(owners.max() + 1)[images]
@@ -38,12 +41,14 @@ def recall_among(members: Sequence[Member], images: slice, tile: int | None = No
     members = [member.on(kept) for member in members]
     count, owners = len(chosen), owners[kept] - chosen[0]
 
-    def blocks() -> Iterator[Block]:
-        return ((scores, owners[captions]) for scores, captions in score_rows(members, tile, shared=True))
+    def rows() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return score_rows(members, tile, shared=True)
 
-    twice = list(blocks()).copy if len(owners) * count <= _SCORES_KEPT else blocks
-    recall = recall_in_blocks(twice, count, hosts.concatenate)
-    return recall | {"images": count, "captions": len(owners)}
+    again = list(rows()).copy if len(owners) * count <= _SCORES_KEPT else rows
+    ranks = ranks_in_blocks(lambda: ((scores, owners[own]) for scores, own in again()), count, hosts.concatenate)
+    if reranking:
+        ranks = reranked(ranks, again(), owners, reranking.on(kept))
+    return recall_of_ranks(ranks) | {"images": count, "captions": len(owners)}
 
 
 def score_rows(

@@ -62,8 +62,7 @@ class RetrievalRun(Run[RetrievalSpec]):
     def embed_texts(self, sentences: Sequence[str]) -> Float[np.ndarray, "sentences k"]:
         """Returns vectors whose dot products with those of `embed_images` are the scores."""
         self._require_factored(sentences)
-        tokens = [self.vocabulary.encode_query(sentence, self.config.text.max_words)[0] for sentence in sentences]
-        return self.spec.encode_texts(self.variables, np.concatenate(tokens))
+        return self.spec.encode_texts(self.variables, self.spec.reader.queries(sentences))
 
     def embed_images(self, images: Sequence[Image]) -> Float[np.ndarray, "images k"]:
         """Takes files, Pillow images or arrays of features."""
@@ -74,9 +73,18 @@ class RetrievalRun(Run[RetrievalSpec]):
             self.variables, self.photo_features(cast(Sequence[Photo], images)), self.extractor.batch_size(len(images))
         )
 
-    def gallery(self, source: PathLike | None = None, split: str | None = None) -> Gallery:
-        """Opens a data set (by default the one of training) or a folder of photos, to search many times."""
-        return Gallery(self, source, split)
+    def gallery(
+        self,
+        source: PathLike | None = None,
+        split: str | None = None,
+        rerank: RetrievalRun | Sequence[RetrievalRun] = (),
+        rerank_top: int | None = None,
+    ) -> Gallery:
+        """Opens a data set (by default the one of training) or a folder of photos, to search many times.
+
+        The run `rerank`, or the sum of several, reorders each query's `rerank_top` best: by default 50.
+        """
+        return Gallery(self, source, split, [rerank] if isinstance(rerank, Run) else rerank, rerank_top)
 
     def search(
         self,
@@ -85,9 +93,11 @@ class RetrievalRun(Run[RetrievalSpec]):
         gallery: PathLike | None = None,
         split: str | None = None,
         top: int = 10,
+        rerank: RetrievalRun | Sequence[RetrievalRun] = (),
+        rerank_top: int | None = None,
     ) -> Results:
         """Searches a gallery once, with a sentence or with a photo. See `Gallery.search`."""
-        return self.gallery(gallery, split).search(text, image, top)
+        return self.gallery(gallery, split, rerank, rerank_top).search(text, image, top)
 
     def _require_factored(self, items: Sequence[Any]) -> None:
         if not self.model.factored:

@@ -24,9 +24,11 @@ from mutan_jax.runs.spec import Member, Spec, Typical
 from mutan_jax.tasks.retrieval.config import RetrievalConfig
 from mutan_jax.tasks.retrieval.negatives import Pairs, local_scores
 from mutan_jax.tasks.retrieval.ranking import recall_report
+from mutan_jax.tasks.retrieval.reranking import Reranking, checked_top
 from mutan_jax.training.step import Variables
 
 TILE_CAPTIONS = 256  # On each device.
+_VALUES_OF_PAIRS = 2**23  # The same, of their encodings.
 # Of the 30,000 training captions of Flickr8k, cut at 30 words.
 _CAPTION_LENGTHS = (0, 0, 15, 125, 340, 853, 1949, 2500, 2919, 3317, 3311, 3132, 2771, 2334, 1864, 1338,
     979, 684, 518, 369, 213, 138, 105, 80, 51, 36, 19, 10, 8, 9, 13)  # fmt: skip
@@ -43,6 +45,11 @@ class RetrievalSpec(Spec[RetrievalConfig]):
     TITLE, SCORE = "Image-sentence retrieval", "Sum of recalls"
     TYPICAL = Typical(566_435, 113_287, 26_000, _CAPTION_LENGTHS)  # COCO in Karpathy's split.
     RELATES_ROWS = True
+
+    def with_published(self, variables: Variables) -> Variables:
+        if self.tower and self.config.compares_towers:
+            variables["constants"]["cosine"] = self.tower.logit_scaling()
+        return super().with_published(variables)
 
     def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
         """Each device holds only its own rows of the scores. `places` say which those are."""
@@ -77,11 +84,26 @@ class RetrievalSpec(Spec[RetrievalConfig]):
             raise UserError(f"The rules are those of VQA accuracy, and {members[0].name} is a retrieval run.")
         return split.report(lambda captions: recall_report([member.on(captions) for member in members], tile))
 
+    def require_candidates(self, name: object) -> None:
+        """Every query has some."""
+
+    def evaluate_reranked(
+        self, members: Sequence[Member], split: ScoredSplit, rerankers: Sequence[Member], top: int | None
+    ) -> Report:
+        reranking = Reranking(rerankers, checked_top(top, rerankers))
+
+        def of_some(captions: np.ndarray) -> Report:
+            return recall_report([member.on(captions) for member in members], None, reranking.on(captions))
+
+        return split.report(of_some) | {"reranked": reranking.top}
+
     def headline(self, report: Report) -> dict[str, float]:
         return {"recall_sum": recall_sum(report)} | {f"{way}_r1": report[way]["r1"] for way in DIRECTIONS}
 
     def score_lines(self, report: Report) -> Iterator[str]:
-        yield from _recall_lines(f"All {report['images']:,} images and {report['captions']:,} captions", report)
+        title = f"All {report['images']:,} images and {report['captions']:,} captions"
+        reranked = f", with each query's best {report['reranked']:,} reranked" if "reranked" in report else ""
+        yield from _recall_lines(title + reranked, report)
         if folds := report.get("mean_over_folds_of_1000"):
             yield from _recall_lines(f"Mean over {folds['folds']} folds of 1,000 images", folds)
 
@@ -134,6 +156,27 @@ class RetrievalSpec(Spec[RetrievalConfig]):
         size = even_size(len(tokens), tile or TILE_CAPTIONS * jax.local_device_count())
         for texts in devices.map_batches(self._encode_text, variables, slices(tokens, size), size):
             yield self.scores(variables, texts, images, size)
+
+    def pair_scores(
+        self,
+        variables: Variables,
+        texts: np.ndarray,
+        images: np.ndarray,
+        captions: np.ndarray,
+        their_images: np.ndarray,
+    ) -> Iterator[Float[np.ndarray, "pairs"]]:
+        """Scores some pairs of encodings, which are given by their numbers."""
+        at_once = max(1, _VALUES_OF_PAIRS // (texts[0].size + images[0].size)) * jax.local_device_count()
+        size, pairs = even_size(len(captions), at_once), np.stack([captions, their_images], axis=1)
+        return devices.map_batches(self._pair_scores, (variables, texts, images), slices(pairs, size), size)
+
+    @functools.cached_property
+    def _pair_scores(self) -> Callable:
+        def some(shared: tuple[Variables, Array, Array], pairs: Array) -> Any:
+            variables, texts, images = shared
+            return self.model.apply(variables, texts[pairs[:, 0]], images[pairs[:, 1:]], method="scores")[:, 0]
+
+        return self.compiled(some)
 
     @functools.cached_property
     def _encode_text(self) -> Callable:

@@ -10,7 +10,6 @@ from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.names import Name
 from mutan_jax.errors import UserError
 from mutan_jax.features.fingerprints import among, distinct, fingerprints
-from mutan_jax.features.store import FeatureStore
 from mutan_jax.runs.overlap import on_images
 from mutan_jax.tasks.vqa.config import VqaConfig
 
@@ -43,8 +42,8 @@ def _held_out_photos(extra: Dataset, main: Dataset, config: VqaConfig, by_conten
         )
     same = np.array([not held_out.isdisjoint(_identities(name, extra)) for name in offered])
     if by_content:
-        ours = fingerprints(main, FeatureStore(main.features_folder, config.feature_kind), names)
-        theirs = fingerprints(extra, FeatureStore(extra.features_folder, config.feature_kind), offered)
+        ours = fingerprints(main, config.store(main), names)
+        theirs = fingerprints(extra, config.store(extra), offered)
         same |= among(theirs, [distinct(ours)])
     return list(itertools.compress(offered, same))
 

@@ -9,10 +9,12 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.special
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from mutan_jax.data.sources.vqa import submission_problem
+from mutan_jax.errors import UserError
 from mutan_jax.fusion import with_rank_mask
 from mutan_jax.metrics.report import rows_by_type
 from mutan_jax.nn.precision import matmul_precision
@@ -25,10 +27,12 @@ from mutan_jax.storage.paths import PathLike, as_path
 from mutan_jax.storage.writing import write_json
 from mutan_jax.tasks.vqa.scoring import question_types
 from mutan_jax.tasks.vqa.spec import VqaSpec, likeliest_answers
+from mutan_jax.training.step import Variables
 
 logger = logging.getLogger(__name__)
 
 _TYPES_SHOWN = 12
+_MAX_CHOICES = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,31 +40,58 @@ class Answer:
     answer: str
     probabilities: dict[str, float]  # Of the likeliest answers, in falling order.
     unknown_words: list[str]
-    attention: Float[np.ndarray, "glimpses rows columns"] | None  # Over the photo's centre square.
-    logits: Float[np.ndarray, "answers"]  # In the order of the vocabulary's answers.
+    attention: Float[np.ndarray, "glimpses rows columns"] | None  # Over `run.seen(photo)`.
+    logits: Float[np.ndarray, "answers"]  # In the order of the choices, or else of the vocabulary's answers.
 
 
 class VqaRun(Run[VqaSpec]):
     def ask(
-        self, image: Image, question: str, top: int = 5, rank_masks: Mapping[str, ArrayLike] | None = None
+        self,
+        image: Image,
+        question: str,
+        top: int = 5,
+        rank_masks: Mapping[str, ArrayLike] | None = None,
+        choices: Sequence[str] | None = None,
     ) -> Answer:
         """Answers a question about a photo (a file or a Pillow image), or about its features (an array).
 
         `rank_masks` has a factor for each rank term of the `fusion` or the `attention`: 0 switches it off.
+        With `choices`, it picks among those alone. Under `answers.embedded`, training need not have seen them.
         """
-        tokens, unknown_words = self.vocabulary.encode_query(question, self.config.text.max_words)
-        features, variables = self.features(image), self.variables
+        tokens, unknown_words, _ = self.spec.reader.query(question)
+        variables, answers, columns = self.variables, self.vocabulary.answers, slice(None)
+        if choices is not None:
+            variables, answers, columns = self._among(choices)
         for part, mask in (rank_masks or {}).items():
             variables = with_rank_mask(variables, mask, part)
-        (logits,), attention = jax.device_get(self._apply(variables, {"tokens": tokens, "features": features}))
-        probabilities, likeliest = np.asarray(jax.nn.softmax(logits)), np.argsort(-logits, kind="stable")
+        features = self.features(image)
+        logits, attention = jax.device_get(self._apply(variables, {"tokens": tokens, "features": features}))
+        logits = logits[0, columns]
+        probabilities, likeliest = scipy.special.softmax(logits), np.argsort(-logits, kind="stable")
         return Answer(
-            answer=self.vocabulary.answers[likeliest[0]],
-            probabilities={self.vocabulary.answers[index]: float(probabilities[index]) for index in likeliest[:top]},
+            answer=answers[likeliest[0]],
+            probabilities={answers[index]: float(probabilities[index]) for index in likeliest[:top]},
             unknown_words=unknown_words,
             attention=None if attention is None else attention.reshape(-1, *features.shape[1:-1]),
             logits=logits,
         )
+
+    def _among(self, choices: Sequence[str]) -> tuple[Variables, list[str], Any]:
+        """Returns the variables that score some choices, those in order, and their columns of the logits."""
+        answers = [] if isinstance(choices, str) else list(dict.fromkeys(filter(None, map(str.strip, choices))))
+        if not 1 < len(answers) <= _MAX_CHOICES:
+            raise UserError(f"Give a list of 2 to {_MAX_CHOICES:,} different choices, not {choices!r:.80}.")
+        if self.config.answers.embedded:
+            return self.spec.with_answers(self.variables, answers), answers, slice(None)
+        classes = list(enumerate(self.vocabulary.answers))[::-1]  # Of two spellings, the commoner wins.
+        columns = {_loosely(answer): index for index, answer in classes} | {answer: index for index, answer in classes}
+        found = [columns.get(answer, columns.get(_loosely(answer))) for answer in answers]
+        if None in found:
+            raise UserError(
+                f"{self.folder} has never given the answer {answers[found.index(None)]!r}. "
+                "Only a model with answers.embedded can score new ones."
+            )
+        return self.variables, answers, found
 
     def predict(
         self, data: PathLike | None = None, split: str = "test", out: PathLike | None = None
@@ -91,6 +122,10 @@ class VqaRun(Run[VqaSpec]):
     @functools.cached_property
     def _apply(self) -> Callable:
         return jax.jit(matmul_precision(self.config.compute_dtype)(self.spec.apply))
+
+
+def _loosely(answer: str) -> str:
+    return answer.casefold().replace("_", " ")
 
 
 def predict_together(

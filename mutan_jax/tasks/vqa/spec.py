@@ -24,6 +24,7 @@ from mutan_jax.runs.spec import Inputs, Member, Spec, Typical
 from mutan_jax.tasks.vqa.config import VqaConfig
 from mutan_jax.tasks.vqa.groups import by_image
 from mutan_jax.tasks.vqa.scoring import accuracy_lines, given_answers
+from mutan_jax.text.readers import EmbeddingReader
 from mutan_jax.training.step import Variables
 
 _QUESTIONS_AT_ONCE = 24_000  # More share more prefixes. These take about a gigabyte.
@@ -34,6 +35,19 @@ _QUESTION_LENGTHS = (0, 0, 2, 1477, 5504, 12489, 9721, 9108, 4735, 2380, 1269, 6
 class VqaSpec(Spec[VqaConfig]):
     TITLE, SCORE = "Visual question answering", "Accuracy"
     TYPICAL = Typical(443_757, 82_783, 13_000, _QUESTION_LENGTHS, answers=2000, val_images=40_504)  # VQA v2.
+
+    def with_published(self, variables: Variables) -> Variables:
+        if self.tower and self.config.answers.embedded:
+            embeddings = EmbeddingReader(self.tower).read(_as_text(self.vocabulary.answers)).astype(np.float32)
+            variables["constants"]["answers"] = {"embeddings": embeddings, "mean": embeddings.mean(axis=0)}
+        return super().with_published(variables)
+
+    def with_answers(self, variables: Variables, answers: Sequence[str]) -> Variables:
+        """Returns the variables of a model with embedded answers that scores these in place of its own."""
+        assert self.tower is not None
+        embeddings = EmbeddingReader(self.tower).queries(_as_text(answers)).astype(np.float32)
+        constants = variables["constants"]
+        return {**variables, "constants": constants | {"answers": constants["answers"] | {"embeddings": embeddings}}}
 
     def apply(self, variables: Variables, batch: Batch, keys: Array | None = None) -> VqaOutput:
         return self.model.apply(variables, batch["tokens"], batch["features"], keys=keys)
@@ -110,6 +124,11 @@ class VqaSpec(Spec[VqaConfig]):
     @functools.cached_property
     def _answer(self) -> Callable:
         return self.compiled(self.answer_groups)
+
+
+def _as_text(answers: Sequence[str]) -> list[str]:
+    """SigLIP's tokenizer would drop the underscore of `trash_can`, and join the words."""
+    return [answer.replace("_", " ") for answer in answers]
 
 
 def likeliest_answers(members: Sequence[Member]) -> list[str]:

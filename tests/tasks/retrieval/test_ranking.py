@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mutan_jax import batch_scores, hardest_hinge_loss, hinge_loss, negatives_mask, sampled_hinge_loss, softmax_loss
 from mutan_jax.metrics import recall
-from mutan_jax.metrics.ranking import recall_in_blocks
+from mutan_jax.metrics.ranking import ranks_in_blocks, recall_of_ranks
 from mutan_jax.models import Matcher
 
 seeds = st.integers(0, 2**31)
@@ -112,7 +112,7 @@ def test_recall_equals_sorting_with_the_wrong_candidate_first_in_a_tie(seed, ima
 
     expected = {"sentence_retrieval": summary(scores.T, right.T), "image_retrieval": summary(scores, right)}
     blocks = [(scores[start : start + rows], owners[start : start + rows]) for start in range(0, len(owners), rows)]
-    assert recall(scores, owners) == expected == recall_in_blocks(lambda: blocks, images)
+    assert recall(scores, owners) == expected == recall_of_ranks(ranks_in_blocks(lambda: blocks, images))
 
 
 @pytest.mark.parametrize("score", [0.5, np.nan, np.inf, -np.inf])

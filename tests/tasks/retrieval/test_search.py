@@ -8,7 +8,7 @@ from PIL import Image
 
 import mutan_jax
 from mutan_jax import UserError
-from mutan_jax.tasks.retrieval.cache import cached_encodings
+from mutan_jax.storage.cache import cached_encodings
 from mutan_jax.tasks.retrieval.spec import RetrievalSpec
 from tests import toy
 

@@ -18,13 +18,26 @@ from mutan_jax.storage.buckets import bucket_errors
 logger = logging.getLogger("mutan_jax")
 
 _TRANSIENT_STATUS = 69  # EX_UNAVAILABLE. The launchers retry it a few times, and 75 without end.
+_CLOSED_PIPE_STATUS = 141  # What a shell gives for a program that SIGPIPE ends.
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED: .*(memory|allocat).*", re.IGNORECASE)
 
 
 def program() -> int:
     """Is `main` in a process of its own, which it may set up as it likes."""
     set_up_process()
-    return main()
+    try:
+        return main()
+    finally:
+        _drop_unwritten_output()
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try again as it exits, print the error and change the status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,6 +72,9 @@ def _status_of(work: Callable[[], None]) -> int:
     try:
         with _memory_errors(), bucket_errors():
             work()
+            print(end="", flush=True)  # Here, where a failure still gets its message.
+    except BrokenPipeError:  # Whoever read the results has enough, as `head` does.
+        return _CLOSED_PIPE_STATUS
     except (UserError, OSError, TransientError) as error:
         print(f"mutan: {error}", file=sys.stderr)
         return _TRANSIENT_STATUS if isinstance(error, TransientError) else 2

@@ -7,29 +7,44 @@ from typing import Any
 import mutan_jax
 
 
-def prepare(column: Sequence[tuple[str, str]] = (), **options: Any) -> None:
+def prepare(source: str | None = None, column: Sequence[tuple[str, str]] = (), **options: Any) -> None:
     """Turn annotations as downloaded, or a table of your own, into a data set."""
     for role, name in column:
         options.setdefault("columns", {}).setdefault(role, []).append(name)
-    mutan_jax.prepare(**options)
+    mutan_jax.prepare(source=source, **options)
 
 
 def add_arguments(add: Callable[..., Any]) -> None:
     add(
         "format", metavar="FORMAT", help="vqa, daquar, easy_vqa, visual_genome; flickr, coco or karpathy; table or tfds"
     )
-    add("source", metavar="SOURCE", help="the folder as downloaded, a table or other file of text, or a name in TFDS")
+    add(
+        "source",
+        metavar="SOURCE",
+        nargs="?",
+        help="the folder as downloaded, a table or other file of text, or a name in TFDS",
+    )
     add("--out", metavar="DATA", required=True, help="a new folder")
 
+    for split in ("train", "val", "test"):
+        add(f"--{split}", metavar="FILE", nargs="+", action="extend", help=f"the tables of the {split} split")
+    add("--part", "--sheet", metavar="NAME", help="the sheet of a workbook, or the key of a JSON file, to read")
     add(
         "--column",
         metavar="ROLE=NAME",
         action="append",
         type=_column,
-        help="a table's column for image, question, answer, caption, split or id",
+        help="a table's column for image, question, answer, choices, label, caption, split or id: a name, or 1, 2, ...",
     )
     add("--images", metavar="DIR", help="a table's photos, if they are not in its folder or below it")
+    add("--any-folder", action="store_true", help="a table's photos are spread over folders that it does not name")
     add("--skip-missing", action="store_true", help="leave out a table's rows whose photo is missing")
+    add("--skip-blank", action="store_true", help="leave out a table's rows that have no answer, or no words")
+    add(
+        "--labels",
+        choices=["text", "letter", "from0", "from1"],
+        help="how a label gives the right one of a question's choices (default: found out)",
+    )
     add("--separator", metavar="TEXT", help="what stands between the answers or captions in one cell")
     add(
         "--metric",

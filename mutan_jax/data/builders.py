@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from mutan_jax.data.records import CAPTIONS, QUESTIONS
+from mutan_jax.data.records import CAPTIONS, MULTIPLE_CHOICE, QUESTIONS
 from mutan_jax.data.sources import coco, daquar, easy_vqa, flickr, karpathy, table, visual_genome, vqa
+from mutan_jax.data.sources.options import Options
 from mutan_jax.data.sources.source import Format, Source
 from mutan_jax.data.splits import arranged
 from mutan_jax.data.tensorflow import tfds
@@ -31,6 +32,9 @@ TABLES = {
     QUESTIONS: Format(
         "QuestionTable", "A table of images, questions and answers.", _TFDS, QUESTIONS, "exact", table.read
     ),
+    MULTIPLE_CHOICE: Format(
+        "ChoiceTable", "A table of images, questions, choices and answers.", _TFDS, MULTIPLE_CHOICE, "exact", table.read
+    ),
     CAPTIONS: Format("CaptionTable", "A table of images and captions.", _TFDS, CAPTIONS, "recall", table.read),
 }
 
@@ -49,9 +53,10 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             return self.FORMAT.read(folder, self.builder_config.name)
         if self.FORMAT not in TABLES.values():
             return self.FORMAT.read(folder)
-        found = table.read(folder, Path(self.data_dir_root, "photos"), table.Options())
-        if found.kind is not self.FORMAT.kind:
-            raise UserError(f"{folder} holds {found.kind.text}s. Build {found.kind.text}_table.")
+        found = table.read(folder, Path(self.data_dir_root, "photos"), Options())
+        if found.stored_kind is not self.FORMAT.kind:
+            builder = tfds.core.naming.camelcase_to_snakecase(TABLES[found.stored_kind].builder)
+            raise UserError(f"{folder} holds {found.kind.text}s. Build {builder}.")
         return found
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -76,8 +81,9 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     def _generate_examples(self, records: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
         unit = f" {self.FORMAT.kind.text}s"
+        names = self.FORMAT.kind.schema.names
         for index, record in enumerate(tqdm(records, "prepare", unit=unit, leave=False, disable=None)):
-            fields = record._asdict().items()
+            fields = zip(names, record, strict=False)
             yield index, {name: np.array(value, object) if type(value) is tuple else value for name, value in fields}
 
 

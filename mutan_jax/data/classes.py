@@ -31,6 +31,8 @@ class AnswerClasses:
                 answer = commonest(respelt[row])[0]
             answers[row] = self._spell(answer)
         columns = {name: questions[name] for name in questions.column_names}
+        if "choices" in columns:
+            columns["choices"] = [list(map(self._spell, each)) for each in questions["choices"].to_pylist()]
         return pa.table(columns | {"answer": answers, "answers": respelt}, questions.schema)
 
     def _spell(self, answer: str) -> str:
@@ -40,6 +42,7 @@ class AnswerClasses:
 def all_answers(questions: pa.Table) -> Sequence[str]:
     """Returns each distinct spelling, the commonest first."""
     counts = collections.Counter[str]()
-    for column in (questions["answer"], pc.list_flatten(questions["answers"])):
+    lists = [name for name in ("answers", "choices") if name in questions.column_names]
+    for column in (questions["answer"], *(pc.list_flatten(questions[name]) for name in lists)):
         counts.update({each["values"]: each["counts"] for each in column.value_counts().to_pylist()})
     return sorted(counts, key=lambda answer: (-counts[answer], answer))

@@ -42,6 +42,7 @@ class Dataset:
         self.counts: dict[str, int] = {split: about["count"] for split, about in manifest["splits"].items()}
         self.digests: dict[str, str] = {split: about["sha256"] for split, about in manifest["splits"].items()}
         self.split_by_content: bool = manifest.get("split_by_content", False)
+        self.has_choices: bool = manifest.get("choices", False)
         self._given_splits: list[str] | None = manifest.get("given_splits")
 
     @classmethod

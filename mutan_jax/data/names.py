@@ -8,7 +8,20 @@ from typing import NamedTuple
 
 from mutan_jax.errors import UserError
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
+# By Pillow's name for the format. Not EPS, which is a program.
+PHOTO_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
+    "PNG": (".png",),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
+    "HEIF": (".heic", ".heif", ".hif"),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "TIFF": (".tif", ".tiff"),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
+    "JPEG2000": (".jp2", ".j2k", ".jpf", ".jpx"),
+}
+PHOTO_SUFFIXES = tuple(suffix for suffixes in PHOTO_FORMATS.values() for suffix in suffixes)
 _COCO_STEM = re.compile(r"coco_[a-z]+\d{4}_(\d{12})")
 _NUMBER = re.compile(r"0*(\d+)(?:\.0)?", re.ASCII)  # Tables tend to export an id as 42.0.
 

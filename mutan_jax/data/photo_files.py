@@ -1,7 +1,10 @@
 """The files of photos: finding them, and telling by their content which are the same."""
 
 import collections
+import functools
 import hashlib
+import posixpath
+import re
 from collections.abc import Buffer, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import UInt64
 
-from mutan_jax.data.names import PHOTO_SUFFIXES, match_names
+from mutan_jax.data.names import PHOTO_SUFFIXES, Name, match_names
+from mutan_jax.data.split_names import without_splits
 from mutan_jax.errors import UserError, first_few
 from mutan_jax.storage.paths import AnyPath, Zipped
 from mutan_jax.storage.reading import read_bytes, zipped_files
@@ -17,11 +21,11 @@ from mutan_jax.storage.reading import read_bytes, zipped_files
 UNKNOWN = 0  # In place of a digest.
 
 
-def locate_photos(folder: AnyPath, names: Collection[str]) -> dict[str, Path | Zipped]:
+def locate_photos(folder: AnyPath, names: Collection[str], any_folder: bool = False) -> dict[str, Path | Zipped]:
     """Returns the photos that exist: as files, or else in the folder's zips. Those in a bucket are not read."""
     if not isinstance(folder, Path):
         return {}
-    found: dict[str, Path | Zipped] = {**locate_files(folder, names)}
+    found: dict[str, Path | Zipped] = {**locate_files(folder, names, any_folder)}
     if len(found) < len(names):
         members = (member for archive in sorted(folder.glob("[!.]*.zip")) for member in zipped_files(archive))
         photos = {member.at: member for member in members if member.suffix.lower() in PHOTO_SUFFIXES}
@@ -29,13 +33,42 @@ def locate_photos(folder: AnyPath, names: Collection[str]) -> dict[str, Path | Z
     return found
 
 
-def locate_files(folder: Path, names: Collection[str]) -> dict[str, Path]:
-    """Returns the photos that exist under their very names, or else under others for them."""
+def locate_files(folder: Path, names: Collection[str], any_folder: bool = False) -> dict[str, Path]:
+    """Returns the photos that exist under their very names, or else under others for them.
+
+    Names that give the same folder, or none, mean one folder, unless `any_folder` is set.
+    """
     found = {name: folder / name for name in names if (folder / name).is_file()}
     if len(found) < len(names):
         photos = {name: folder / name for name in photos_under(folder)}
-        found |= _matched([name for name in names if name not in found], photos, folder)
+        others = _matched([name for name in names if name not in found], photos, folder)
+        found |= others if any_folder else _beside_their_like(others, found)
     return found
+
+
+def _beside_their_like(matched: dict[str, Path], exact: dict[str, Path]) -> dict[str, Path]:
+    """Drops each file that is not where most of the others are: it may be a missing photo's mask, or its thumbnail."""
+    family = functools.cache(_family)
+    homes = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
+    for name, file in (exact | matched).items():
+        homes[posixpath.dirname(name)][family(file.parent)] += 1
+    commonest = {given: counts.most_common(1)[0][0] for given, counts in homes.items()}
+    return {name: file for name, file in matched.items() if family(file.parent) == commonest[posixpath.dirname(name)]}
+
+
+def _family(folder: Path) -> str:
+    """Is the same for `train2014` and `val2014`, and for `VG_100K` and `VG_100K_2`."""
+    return "/".join(re.sub(r"[\W\d_]", "", without_splits(part)) for part in folder.parts)
+
+
+def namesakes_advice(folder: Path, missing: Sequence[str]) -> str:
+    """Names the files that were not taken for missing photos, as they are in other folders."""
+    wanted = {name.key: name for name in map(Name.of, missing)}
+    offered = {path: Name.of(path) for path in photos_under(folder)}
+    namesakes = [path for path, name in offered.items() if name.key in wanted and wanted[name.key].may_be(name)]
+    if not namesakes:
+        return ""
+    return f"Other folders have {first_few(namesakes)}. If those are the photos, give --any-folder."
 
 
 def _matched[File](names: list[str], offered: dict[str, File], folder: Path) -> dict[str, File]:

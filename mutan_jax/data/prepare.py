@@ -12,7 +12,10 @@ import pyarrow as pa
 
 from mutan_jax.data.builders import FORMATS, TABLES, builder_of
 from mutan_jax.data.dataset import MANIFEST, Dataset
+from mutan_jax.data.records import MULTIPLE_CHOICE
 from mutan_jax.data.sources import catalogue, table
+from mutan_jax.data.sources.options import Options
+from mutan_jax.data.sources.source import UNSPLIT, Source
 from mutan_jax.data.splits import arranged
 from mutan_jax.data.tensorflow import tf, tfds
 from mutan_jax.errors import UserError, first_few, unknown
@@ -26,17 +29,18 @@ _TABLES = {"table": table.read, "tfds": catalogue.read}
 _DRAFT = ".partial"
 
 
-def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dataset:
+def prepare(format: str, source: PathLike | None, out: PathLike, **options: Any) -> Dataset:
     """Reads `source` and writes a data set to `out`. Repeating the call is harmless.
 
     Args:
         format: `vqa` (or `vqa/v1`, `vqa/v2`), `daquar`, `easy_vqa` or `visual_genome` for questions; `flickr`, `coco`
             (or `coco/2014`, `coco/2017`) or `karpathy` for captions; `table` or `tfds` for either.
         source: the folder as downloaded. For `flickr`, `karpathy` and `table` it may be a file; for `tfds`, a name.
+            It may be None for tables that the options `train`, `val` and `test` name.
         out: a new or empty folder.
-        options: for `table` and `tfds`, those of `sources.table.Options`, such as `columns={"image": "Foto"}`.
+        options: for `table` and `tfds`, those of `sources.options.Options`, such as `columns={"image": "Foto"}`.
     """
-    source, out = Path(source), local_data(out)
+    source, out = Path(source or _first_named(format, options)), local_data(out)
     if format not in _TABLES:
         format = _checked(format, source, options)
     if format != "tfds" and not source.exists():
@@ -51,7 +55,7 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
         try:
             earlier = Dataset(out) if (out / MANIFEST).exists() else None
             by_content = not earlier or earlier.split_by_content
-            fresh = _build(format, source, draft.resolve(), table.Options(**options), by_content)
+            fresh = _build(format, source, draft.resolve(), Options(**options), by_content)
             if earlier:
                 _require_same(earlier, fresh, source)
             for photo in draft.glob("photos/*"):
@@ -69,6 +73,13 @@ def prepare(format: str, source: PathLike, out: PathLike, **options: Any) -> Dat
     dataset = Dataset(out)
     _summarise(dataset)
     return dataset
+
+
+def _first_named(format: str, options: dict[str, Any]) -> Path:
+    named = Options(**options).named_files()
+    if format != "table" or not named:
+        raise UserError("Give a SOURCE, or name the files of a table with --train, --val and --test.")
+    return named[0][0]
 
 
 def _checked(format: str, source: Path, options: dict[str, Any]) -> str:
@@ -99,17 +110,18 @@ def _require_same(earlier: Dataset, fresh: Dataset, source: Path) -> None:
         )
 
 
-def _build(format: str, source: Path, folder: Path, options: table.Options, by_content: bool) -> Dataset:
+def _build(format: str, source: Path, folder: Path, options: Options, by_content: bool) -> Dataset:
     if format in _TABLES:
         given = _TABLES[format](source, folder / "photos", options)
-        builder = builder_of(TABLES[given.kind])(data_dir=folder / "tfds")
+        builder = builder_of(TABLES[given.stored_kind])(data_dir=folder / "tfds")
     else:
         name, _, version = format.partition("/")
         builder = builder_of(FORMATS[name])(data_dir=folder / "tfds", config=version or None)
         given = builder.read(source)
     found = arranged(given, by_content)
+    _say_drawn_splits(given, found)
     try:
-        tables = {split: _to_table(records, found.kind.schema) for split, records in found.splits.items()}
+        tables = {split: _to_table(records, builder.FORMAT.kind.schema) for split, records in found.splits.items()}
     except (UnicodeError, OverflowError) as error:
         raise UserError(f"{source} holds broken text, or an id of over 18 digits: {error}") from error
     builder.source = found
@@ -126,7 +138,14 @@ def _build(format: str, source: Path, folder: Path, options: table.Options, by_c
         "given_splits": [split for split in given.splits if split in found.splits],
         "split_by_content": by_content,
     }
+    about |= {"choices": True} if given.stored_kind is MULTIPLE_CHOICE else {}
     return Dataset.write(folder, tables, **about)
+
+
+def _say_drawn_splits(given: Source, found: Source) -> None:
+    if drawn := [split for split in found.splits if split not in given.splits and split != "train"]:
+        pool = "all photos" if UNSPLIT in given.splits else "the photos of train"
+        logger.info("Drew %s from %s", " and ".join(drawn), pool)
 
 
 def _summarise(dataset: Dataset) -> None:
@@ -139,6 +158,8 @@ def _summarise(dataset: Dataset) -> None:
             "The %s splits share photos (%s), which flatters scores: %s", pair, f"{len(names):,}", first_few(names)
         )
     counts = ", ".join(f"{count:,} {split}" for split, count in dataset.counts.items())
+    among = ", among each question's choices" * dataset.has_choices
+    logger.info("The metric is %s%s", dataset.metric, among)
     logger.info("Prepared %s: %s %ss", dataset.folder, counts, dataset.kind.text)
 
 

@@ -13,6 +13,7 @@ class Question(NamedTuple):
     answers: tuple[str, ...] = ()  # One from each person who was asked.
     question_type: str = ""
     answer_type: str = ""
+    choices: tuple[str, ...] = ()  # Of multiple choice, whose `answers` are the right ones.
 
 
 class Caption(NamedTuple):
@@ -33,6 +34,8 @@ def _schema(record: type) -> pa.Schema:
     return pa.schema({name: types[annotation] for name, annotation in record.__annotations__.items()})
 
 
-QUESTIONS = RecordKind("question", "vqa", _schema(Question), sorted_by_id=True)
+MULTIPLE_CHOICE = RecordKind("question", "vqa", _schema(Question), sorted_by_id=True)
+# Only a data set that has choices stores that column, so that the digests of all others stay as they are.
+QUESTIONS = MULTIPLE_CHOICE._replace(schema=MULTIPLE_CHOICE.schema.remove(Question._fields.index("choices")))
 CAPTIONS = RecordKind("caption", "retrieval", _schema(Caption), sorted_by_id=False)
 KINDS = {Question: QUESTIONS, Caption: CAPTIONS}

@@ -15,6 +15,7 @@ from PIL import Image
 from mutan_jax import UserError, inspect, prepare
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.sources import table
+from mutan_jax.data.sources.options import Options
 from mutan_jax.data.splits import arranged
 from mutan_jax.text.tokenizer import tokenize
 from mutan_jax.text.vocabulary import Vocabulary, common_words
@@ -47,7 +48,7 @@ def as_lines(records):
 
 def read(folder, content, name="table.csv", **options):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return table.read(folder / name, folder / "out/photos", table.Options(**options))
+    return table.read(folder / name, folder / "out/photos", Options(**options))
 
 
 def records(source):
@@ -156,7 +157,7 @@ def test_without_photos_each_has_one_spelling(tmp_path):
 def test_what_file_names_share_is_not_their_split(tmp_path):
     (tmp_path / "train_test_split_train.csv").write_text("image,caption\n1,A")
     (tmp_path / "train_test_split_test.json").write_text('[{"image": 2, "caption": "B"}]')
-    assert table.read(tmp_path, tmp_path, table.Options()).splits == {"test": [(0, "2", "B")], "train": [(1, "1", "A")]}
+    assert table.read(tmp_path, tmp_path, Options()).splits == {"test": [(0, "2", "B")], "train": [(1, "1", "A")]}
 
 
 @pytest.mark.parametrize(
@@ -203,7 +204,9 @@ TOP = "image,question,answer\n1.jpg,Why?,no\n"
         ("a.csv", "image,captions,,\n1.jpg,A dog,A pup,", ", line 2: expected 2 cells.*each column a name"),
         ("a.csv", "image,question,answer,notes\n1.jpg,Red, or blue?,red,", ", line 2: expected 4 cells"),
         ("a.csv", "image,caption1,caption2\n1.jpg,A dog, running,A pup", ", line 2: expected 3 cells"),
-        ("a.tsv", 'image\tcaption\n1.jpg\t"A dog\n2.jpg\tA TV of 32"', ", line 2: a quote is left open"),
+        ("a.csv", 'image,caption\n1.jpg,"A dog\n2.jpg,A TV of 32"', ", line 2: a quote is left open"),
+        ("a.csv", 'image,caption\n1,"A dog\n2,A TV of 32"', ", line 2: a quote is left open"),
+        ("a.csv", 'caption,image\n"A dog,1.jpg\nA TV of 32",2.jpg', ", line 2: a quote is left open"),
         ("a.csv", "image,question,answer,question2,answer2\n1,A?,a,B?,b", " has .*More than one may hold the question"),
         ("a.csv", "image,question,answers\n1,Why?,\"['red', 'bl\"", ", line 2: the list .* is damaged or cut short"),
         ("a.csv", TOP + '2.jpg,Why?,"no\n3.jpg,Why?,no\n', ", line 3: unexpected end"),
@@ -232,7 +235,7 @@ TOP = "image,question,answer\n1.jpg,Why?,no\n"
         ("a.jsonl", as_lines(OBJECTS)[:-9], ", line 8 is not valid JSON, or is cut short"),
         ("a.jsonl", as_lines([OBJECTS[0] | {"answer": None}]), ", line 1: the question has no answer"),
         ("a.parquet", as_parquet(OBJECTS)[:-9], " is no Parquet file, or is cut short"),
-        ("a.xlsx", b"PK", " is a workbook"),
+        ("a.xlsx", b"PK", " is no workbook"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )

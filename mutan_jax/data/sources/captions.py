@@ -9,7 +9,7 @@ from mutan_jax.data.photo_files import photos_among
 from mutan_jax.data.records import Caption
 from mutan_jax.data.sources.source import UNSPLIT, Source
 from mutan_jax.errors import UserError
-from mutan_jax.text.tokenizer import require_short, tokenize
+from mutan_jax.text.tokenizer import has_words, require_short
 
 
 def assemble(captions: Iterable[Caption], lists: Mapping[str, Sequence[str]], folder: Path) -> Source:
@@ -24,7 +24,7 @@ def assemble(captions: Iterable[Caption], lists: Mapping[str, Sequence[str]], fo
     wordless: list[Caption] = []
     for caption in dict.fromkeys(captions):
         require_short(caption.caption, f"Caption {caption.caption_id} of {caption.image} in {folder}")
-        (by_image[caption.image] if tokenize(caption.caption) else wordless).append(caption)
+        (by_image[caption.image] if has_words(caption.caption) else wordless).append(caption)
     if not by_image:
         raise UserError(f"There are no captions in {folder}.")
     photos = _photo_folder(folder, list(by_image))

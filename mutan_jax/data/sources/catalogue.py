@@ -1,6 +1,8 @@
 """A data set of the TFDS catalogue, read as a table whose photos are in its records."""
 
 import contextlib
+import http.client
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -8,36 +10,43 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import urllib3
 from flax import traverse_util
 
 from mutan_jax.data.sources import table
 from mutan_jax.data.sources.columns import ColumnFinder
-from mutan_jax.data.sources.rows import Row
+from mutan_jax.data.sources.options import Options
+from mutan_jax.data.sources.rows import Row, Table
 from mutan_jax.data.sources.source import Source
 from mutan_jax.data.sources.table_photos import TablePhotos
+from mutan_jax.data.split_names import split_in
 from mutan_jax.data.tensorflow import tf, tfds
 from mutan_jax.errors import UserError, first_few
 
+logger = logging.getLogger(__name__)
+
+_DROPPED = (http.client.HTTPException, urllib3.exceptions.HTTPError)
 _FILE_NAMES = ("image/filename", "file_name", "filename")
 _ALIASES = {"captions/text": "caption", "captions/id": "caption_id"}  # Other features go by their last name.
 
 
-def read(source: Path, keep_photos_in: Path, options: table.Options) -> Source:
+def read(source: Path, keep_photos_in: Path, options: Options) -> Source:
     """`source` is a name in the catalogue, which TFDS downloads unless it has, or the folder of a built data set."""
+    if options.named_files():
+        raise UserError("--train, --val and --test are for the format table. A data set of TFDS has its own splits.")
     try:
         builder = _builder(source)
-        splits = [split for split in builder.info.splits if split in table.SPLIT_NAMES]
+        splits = [split for split in builder.info.splits if split_in(split)]
         if not splits:
             raise UserError(
                 f"{source} has the splits {first_few(list(builder.info.splits))}, and no train, val or test."
             )
+        if unread := [split for split in builder.info.splits if split not in splits]:
+            logger.warning("Not read in %s: the splits %s", source, ", ".join(unread))
         finder = ColumnFinder(options.columns)
-        parts = [
-            (f"{source}'s {split} split", table.SPLIT_NAMES[split], _rows(builder, split, finder)) for split in splits
-        ]
-        photos = TablePhotos(Path(options.images or builder.data_dir), keep_photos_in)
-        return table.collect(parts, finder, photos, options)
-    except (tf.errors.OpError, tfds.download.DownloadError, OSError) as error:
+        tables = [Table(f"{source}'s {name} split", _rows(builder, name, finder), split_in(name)) for name in splits]
+        return table.collect(tables, finder, TablePhotos(Path(builder.data_dir), keep_photos_in, options), options)
+    except (tf.errors.OpError, tfds.download.DownloadError, OSError, *_DROPPED) as error:
         raise UserError(f"TFDS cannot read or download {source}: {str(error).strip().splitlines()[0]}") from error
 
 

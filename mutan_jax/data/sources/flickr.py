@@ -9,7 +9,7 @@ from pathlib import Path
 from mutan_jax.data.records import CAPTIONS, Caption
 from mutan_jax.data.sources.captions import assemble
 from mutan_jax.data.sources.columns import ColumnFinder
-from mutan_jax.data.sources.rows import delimited_rows
+from mutan_jax.data.sources.delimited import delimited_rows
 from mutan_jax.data.sources.source import Format, Source, find_file
 from mutan_jax.errors import UserError
 from mutan_jax.storage.reading import numbered_lines, read_lines, read_text
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _CAPTION_FILES = ("Flickr8k.token.txt", "results_20130124.token", "captions.txt", "results.csv")
 _LISTS = {
     "train": ("Flickr_8k.trainImages.txt", "train.txt"),
-    "val": ("Flickr_8k.devImages.txt", "val.txt"),
+    "val": ("Flickr_8k.devImages.txt", "val.txt", "valid.txt", "validation.txt", "dev.txt"),
     "test": ("Flickr_8k.testImages.txt", "test.txt"),
 }
 _TOKEN_LINE = re.compile(r"(?P<image>[^\t#]+)#(?P<number>\d{1,9})(?:\s+(?P<text>.*))?")
@@ -63,10 +63,12 @@ def _tokens(file: Path, lines: list[tuple[int, str]]) -> Iterator[Caption]:
 def _table(file: Path, text: str) -> Iterator[Caption]:
     """Numbers each image's captions from 0, as the token files do."""
     finder, counts = ColumnFinder({"question": ""}), collections.Counter[str]()
-    for place, header, cells in delimited_rows(file, text, finder.layout):
-        if not finder.layout.is_header(header):
+    for place, header, cells, _ in delimited_rows(file, text, finder):
+        if not finder.is_header(header):
             raise UserError(f"{file}: expected a header with image and caption, or NAME.jpg#0, not {header!r:.80}.")
         columns = finder.columns(header, place)
+        if "split" in columns and not counts:
+            logger.warning("%s has a column of splits, which only `mutan prepare table` reads", file)
         image = _photo(cells[columns["image"][0]])
         for column in columns["caption"]:
             yield Caption(counts[image], image, cells[column])

@@ -6,11 +6,9 @@ from pathlib import Path, PurePosixPath
 from mutan_jax.data.records import CAPTIONS, Caption
 from mutan_jax.data.sources.captions import assemble
 from mutan_jax.data.sources.source import Format, Source, layout_of
+from mutan_jax.data.split_names import split_in
 from mutan_jax.errors import UserError, first_few
 from mutan_jax.storage.reading import read_json
-
-# `restval` is the part of COCO's val2014 that is in neither of Karpathy's val and test. It is trained on.
-_SPLITS = {"train": "train", "restval": "train", "val": "val", "test": "test"}
 
 
 def read(source: Path) -> Source:
@@ -19,9 +17,9 @@ def read(source: Path) -> Source:
     with layout_of(file, "Karpathy"):
         for image in read_json(file)["images"]:
             name = str(PurePosixPath(image.get("filepath", ""), image["filename"]))
-            if image["split"] not in _SPLITS:
-                raise UserError(f"{file} puts {name} in the split {image['split']!r}, not in {', '.join(_SPLITS)}.")
-            lists[_SPLITS[image["split"]]].append(name)
+            if not (split := split_in(image["split"])):
+                raise UserError(f"{file} puts {name} in the split {image['split']!r}, not in train, val or test.")
+            lists[split].append(name)
             for index, sentence in enumerate(image["sentences"]):
                 captions.append(Caption(int(sentence.get("sentid", index)), name, (sentence["raw"] or "").strip()))
     return assemble(captions, lists, file.parent)

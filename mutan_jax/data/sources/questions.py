@@ -5,7 +5,7 @@ from pathlib import Path
 from mutan_jax.data.records import Question
 from mutan_jax.errors import UserError
 from mutan_jax.storage.paths import Zipped
-from mutan_jax.text.tokenizer import require_short, tokenize
+from mutan_jax.text.tokenizer import has_words, require_short
 
 
 def checked(questions: list[Question], file: Path | Zipped, has_text: bool = True) -> list[Question]:
@@ -19,7 +19,7 @@ def checked(questions: list[Question], file: Path | Zipped, has_text: bool = Tru
         require_short(
             max(question.question, *question.answers, "", key=len), f"{file}: question {question.question_id}"
         )
-        if has_text and not tokenize(question.question):
+        if has_text and not has_words(question.question):
             raise UserError(f"{file}: question {question.question_id} has no words.")
         seen.add(question.question_id)
     return questions

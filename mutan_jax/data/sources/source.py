@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mutan_jax.data.records import KINDS, RecordKind
+from mutan_jax.data.records import KINDS, MULTIPLE_CHOICE, QUESTIONS, RecordKind
 from mutan_jax.errors import UserError
 from mutan_jax.storage.paths import Zipped
 
@@ -28,6 +28,11 @@ class Source(NamedTuple):
     def kind(self) -> RecordKind:
         first_split = next(iter(self.splits.values()))
         return KINDS[type(first_split[0])]
+
+    @property
+    def stored_kind(self) -> RecordKind:
+        records = (record for split in self.splits.values() for record in split)
+        return MULTIPLE_CHOICE if self.kind is QUESTIONS and any(record.choices for record in records) else self.kind
 
 
 class Format(NamedTuple):

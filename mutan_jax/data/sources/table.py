@@ -1,196 +1,194 @@
 """A table of your own: an image column, and either questions with answers or captions."""
 
 import collections
-import dataclasses
 import logging
-import os
-import re
-import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from mutan_jax.data.names import Name, as_number
-from mutan_jax.data.records import QUESTIONS, Caption, Question
-from mutan_jax.data.sources.cells import text_of, texts_of
-from mutan_jax.data.sources.columns import Choices, ColumnFinder, Columns
-from mutan_jax.data.sources.rows import SUFFIXES, Row, read_rows
+from mutan_jax.data.records import Caption
+from mutan_jax.data.sources.cells import Lists
+from mutan_jax.data.sources.columns import ColumnFinder
+from mutan_jax.data.sources.entries import Entry
+from mutan_jax.data.sources.multiple_choice import settle_choices
+from mutan_jax.data.sources.options import Options
+from mutan_jax.data.sources.rows import Table
 from mutan_jax.data.sources.source import UNSPLIT, Source
-from mutan_jax.data.sources.table_photos import TablePhotos
-from mutan_jax.errors import UserError, first_few, unknown
-from mutan_jax.metrics import METRICS
-from mutan_jax.storage.paths import PathLike
-from mutan_jax.text.tokenizer import tokenize
-from mutan_jax.text.vocabulary import commonest
+from mutan_jax.data.sources.table_files import tables_of
+from mutan_jax.data.sources.table_photos import Mention, TablePhotos
+from mutan_jax.data.sources.table_questions import metric_of, question_of, unanswered
+from mutan_jax.data.sources.table_splits import SplitFinder, split_by_folders
+from mutan_jax.errors import UserError, first_few
+from mutan_jax.text.tokenizer import has_words
 
 logger = logging.getLogger(__name__)
 
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training", "restval"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test-dev", "test_dev", "testdev"], "test-dev"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-_SPLIT_IN_NAME = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])")
-_PEOPLE_OF_VQA = 10
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """Each settles something that is otherwise found out. See docs/own-data.md."""
-
-    columns: Choices | None = None
-    images: PathLike | None = None
-    skip_missing: bool = False
-    separator: str | None = None
-    metric: str | None = None
-    delimiter: str | None = None
-    encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.metric not in (None, *METRICS):
-            raise unknown("metric", str(self.metric), METRICS)
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '\n\r" '):
-            raise UserError(f"The delimiter must be one character, and no space or quote, not {self.delimiter!r}.")
-        if self.images is not None and not Path(self.images).is_dir():
-            raise UserError(f"The folder of photos {self.images} does not exist.")
+_QUESTION_MARKS = ("?", "\uff1f", "\u061f")
+_MOST_DIGITS = 18
 
 
 def read(source: Path, keep_photos_in: Path, options: Options) -> Source:
     """`source` is a file, or a folder with one table or with tables that are named after their splits."""
     finder = ColumnFinder(options.columns)
-    parts = [
-        (file, split, read_rows(file, finder.layout, options.encoding, options.delimiter))
-        for file, split in _files(source).items()
-    ]
-    folder = Path(options.images or (source if source.is_dir() else source.parent))
-    return collect(parts, finder, TablePhotos(folder, keep_photos_in), options)
+    photos = TablePhotos(source if source.is_dir() else source.parent, keep_photos_in, options)
+    return collect(tables_of(source, finder, options), finder, photos, options)
 
 
-def collect(
-    parts: Iterable[tuple[object, str, Iterable[Row]]], finder: ColumnFinder, photos: TablePhotos, options: Options
-) -> Source:
-    """Each part is a name for messages, the split of its rows (empty if they say it, or nobody does) and the rows."""
-    collector, names = _Collector(photos, options.separator), []
-    for name, split, rows in parts:
-        before = collector.count
-        names.append(name)
-        for row in tqdm(rows, "read", unit=" rows", leave=False, delay=1, disable=None):
-            columns = finder.columns(row.header, row.place)
+def collect(tables: Iterable[Table], finder: ColumnFinder, photos: TablePhotos, options: Options) -> Source:
+    reader = _Reader(finder, photos, options)
+    for table in tables:
+        reader.add(table)
+    entries = reader.finished()
+    folder, missing = _find_photos(entries, reader.files, photos, options)
+    left_out = {"images with text but no photo": sorted({entry.image or _row(entry) for entry in missing})}
+    entries = _without(missing, entries, "has its photo")
+    if not entries[0].split and "split" not in finder.chosen:
+        split_by_folders(entries)
+
+    blank = _wordless(entries, "question" if reader.asks else "caption", options.skip_blank)
+    entries = _without(blank, entries, "has words")
+    splits, metric = collections.defaultdict[str, list[Any]](list), None
+    if reader.asks:
+        settle_choices(entries, options.labels, finder.chosen)
+        if not (entries[0].split or reader.unused or any(entry.answers for entry in entries)):
+            logger.warning("The questions have no answers, so they are a test split")
+            for entry in entries:
+                entry.split = "test"
+        blank += unanswered(entries, options.skip_blank)
+        entries = _without(blank, entries, "has an answer")
+        metric = options.metric or metric_of(entries)
+    for entry in entries:
+        splits[entry.split] += [question_of(entry)] if reader.asks else _captions_of(entry)
+    left_out["rows without words or an answer"] = list(map(_row, blank))
+    named = {reason: names for reason, names in left_out.items() if names}
+    return Source(dict(splits), folder, named, metric=metric, groups=_namesakes(splits.get(UNSPLIT, [])))
+
+
+class _Reader:
+    """Turns rows into entries, and then settles what only all of them can show."""
+
+    def __init__(self, finder: ColumnFinder, photos: TablePhotos, options: Options) -> None:
+        self._finder, self._photos = finder, photos
+        self._lists, self._splits = Lists(options.separator), SplitFinder()
+        self._entries: list[Entry] = []
+        self._tables: list[Table] = []
+        self.files: list[Path | None] = []  # Of each entry.
+        self.asks = False
+        self.unused: list[str] = []
+
+    def add(self, table: Table) -> None:
+        before = len(self._entries)
+        for row in tqdm(table.rows, "read", unit=" rows", leave=False, delay=1, disable=None):
+            columns = self._finder.columns(row.header, row.place)
             try:
-                collector.add(row, columns, split)
+                if self._entries and ("question" in columns) != self.asks:
+                    raise UserError(f"its columns are not those of {self._entries[0].place}. See --column.")
+                entry = Entry.of(row, columns, self._lists, self._photos)
+                entry.split = self._splits.split_of(row, len(self._entries), columns, table)
             except (UserError, UnicodeError) as error:
                 raise UserError(f"{row.place}: {error}") from None
-        if collector.count == before:
-            raise UserError(f"{name} holds no questions or captions.")
-    folder, paths = photos.find(options.skip_missing)
-    splits, missing = {}, set()
-    for split, records in collector.finished().items():
-        splits[split] = [record._replace(image=paths[record.image]) for record in records if record.image in paths]
-        missing |= {record.image for record in records if record.image not in paths}
-        if not splits[split]:
-            raise UserError(f"No row of the {split} split of {first_few(names)} has its photo.")
-    left_out = {"images with text but no photo": sorted(missing)} if missing else {}
-    source = Source(splits, folder, left_out, groups=_namesakes(splits.get(UNSPLIT, [])))
-    return source._replace(metric=options.metric or _metric(splits)) if source.kind is QUESTIONS else source
+            self.asks = "question" in columns
+            self._entries.append(entry)
+            self.files.append(table.file)
+        if len(self._entries) == before:
+            raise UserError(f"{table.name} holds no questions or captions.")
+        counts = collections.Counter(entry.split for entry in self._entries[before:])
+        listed = ", ".join(f"{count:,} {split or 'rows'}" for split, count in counts.items())
+        logger.info("Read %s: %s", table.name, listed)
+        self._tables.append(table._replace(rows=()))
+
+    def finished(self) -> list[Entry]:
+        entries, chosen = self._entries, self._finder.chosen
+        inferred = self._splits.settle(entries, self._tables, "split" not in chosen)
+        for entry in entries:
+            entry.texts, entry.answers = self._lists.settled(entry.texts), self._lists.settled(entry.answers)
+        self._say_columns(inferred)
+        questions = sum(entry.texts[0].endswith(_QUESTION_MARKS) for entry in entries if entry.texts)
+        if not self.asks and self._finder.guessed_captions() and 2 * questions > len(entries):
+            raise UserError(
+                f"{entries[0].place}: most captions end as questions do. Say which they are, with "
+                "--column question=NAME or --column caption=NAME."
+            )
+        _number(entries, self.asks)
+        return entries
+
+    def _say_columns(self, split_column: str | None) -> None:
+        roles = self._finder.names_by_role() | ({"split": [split_column]} if split_column else {})
+        logger.info("Columns: %s", "; ".join(f"{role} = {first_few(names)}" for role, names in roles.items()))
+        used = {name for names in roles.values() for name in names}
+        self.unused = list(dict.fromkeys(name for header in self._finder.found for name in header if name not in used))
+        if named := [name for name in self.unused if name]:
+            logger.warning("Columns not used: %s", ", ".join(f"{name!r:.40}" for name in named[:100]))
 
 
-class _Collector:
-    """Turns rows into records, by split. Its errors leave it to the caller to name the row."""
-
-    def __init__(self, photos: TablePhotos, separator: str | None) -> None:
-        self._photos, self._separator, self.count = photos, separator, 0
-        self._splits: dict[str, list[Any]] = collections.defaultdict(list)
-        self._first: tuple[Row, bool, bool] | None = None
-        self._ids: dict[tuple[str, ...], str] = {}
-        self._row_numbers: dict[str, list[int]] = collections.defaultdict(list)
-        self._ids_are_numbers = True
-
-    def add(self, row: Row, columns: Columns, split: str) -> None:
-        def one(role: str) -> str:
-            return text_of(row.cells[columns[role][0]]) if role in columns else ""
-
-        def several(role: str) -> tuple[str, ...]:
-            places = columns.get(role, ())
-            return tuple(text for n in places for text in texts_of(row.cells[n], row.header[n], self._separator))
-
-        if "split" in columns and not (split := SPLIT_NAMES.get(one("split").lower(), "")):
-            raise UserError(f"the split is {one('split')!r:.40}, not train, val or test. To ignore it: --column split=")
-        asks = "question" in columns
-        self._first = self._first or (row, asks, bool(split))
-        if (asks, bool(split)) != self._first[1:]:
-            raise UserError(f"its columns are not those of {self._first[0].place}.")
-        image, records = self._photos.add(row.cells[columns["image"][0]], row.place), self._splits[split]
-        number = self._number(one("id"), (split,) if asks else (split, image), row.place)
-        texts = (one("question"),) if asks else several("caption")
-        if not texts or not all(map(tokenize, texts)):
-            raise UserError(f"the {'question' if asks else 'caption'} has no words.")
-        if asks:
-            answers = several("answer")
-            if not answers and (not split.startswith("test") or (records and records[0].answers)):
-                advice = "" if "answer" in columns else " Say which column holds it, with --column answer=NAME."
-                raise UserError(f"the question has no answer. Only a whole test split may lack them.{advice}")
-            if answers and records and not records[0].answers:
-                raise UserError(f"this question has an answer, and the first of the {split} split has none.")
-            answer = one("commonest") or (commonest(answers)[0] if len(answers) > 1 else "".join(answers))
-            records.append(Question(number, image, texts[0], answer, answers, one("question_type"), one("answer_type")))
-        else:
-            records += [Caption(number, image, text) for text in texts]
-        self._row_numbers[split] += [self.count] * len(texts)
-        self.count += 1
-
-    def finished(self) -> dict[str, list[Any]]:
-        """Unless every row has a whole number for an id, the rows are numbered from 0."""
-        if not self._ids_are_numbers:
-            if self._ids:
-                logger.warning("Not every id is a whole number, so the rows are numbered from 0 in their place")
-            for split, records in self._splits.items():
-                numbered = zip(self._row_numbers[split], records, strict=True)
-                records[:] = [type(record)(number, *record[1:]) for number, record in numbered]
-        return self._splits
-
-    def _number(self, text: str, scope: tuple[str, ...], place: str) -> int:
-        digits = as_number(text)
-        if text and (first := self._ids.setdefault((*scope, digits or text), place)) != place:
-            raise UserError(f"the id {text} is also that of {first.rpartition(', ')[2]}.")
-        self._ids_are_numbers &= digits is not None and len(digits) < 19
-        return int(digits) if digits and self._ids_are_numbers else 0
+def _number(entries: Sequence[Entry], asks: bool) -> None:
+    """Unless every row has a whole number for an id, the rows are numbered from 0."""
+    numbers, firsts = [as_number(entry.id) or "" for entry in entries], {}
+    for entry, digits in zip(entries, numbers, strict=True):
+        key = entry.split, "" if asks else entry.image, digits or entry.id
+        if entry.id and (first := firsts.setdefault(key, entry)) is not entry:
+            earlier = first.place.rpartition(", ")[2]
+            raise UserError(f"{entry.place}: the id {entry.id} is also that of {earlier}. To number anew: --column id=")
+    are_numbers = all(0 < len(digits) <= _MOST_DIGITS for digits in numbers)
+    if firsts and not are_numbers:
+        logger.warning("Not every id is a whole number, so the rows are numbered from 0 in their place")
+    for row, (entry, digits) in enumerate(zip(entries, numbers, strict=True)):
+        entry.number = int(digits) if are_numbers else row
 
 
-def _files(source: Path) -> dict[Path, str]:
-    if source.is_file():
-        return {source: ""}
-    visible = sorted(source.glob("[!.~]*"))
-    files = [
-        file
-        for file in visible
-        if file.suffix.lower() in SUFFIXES or (file.suffix == ".json" and _splits_in(file.stem))
-    ]
-    if len(files) == 1:
-        return {files[0]: ""}
-    start = os.path.commonprefix([file.stem for file in files])  # noqa: RUF071
-    alike = len(start.rstrip(string.ascii_letters))  # Such as `train_test_split_`.
-    named = {file: _splits_in(file.stem[alike:]) or _splits_in(file.stem) for file in files}
-    if not files or any(len(splits) != 1 for splits in named.values()):
-        found = first_few([file.name for file in files]) or "no CSV, TSV, JSON Lines or Parquet file"
-        raise UserError(f"{source} holds {found}. Give one file, or a folder of tables named train, val and test.")
-    return {file: splits.pop() for file, splits in named.items()}
+def _find_photos(
+    entries: Sequence[Entry], files: Sequence[Path | None], photos: TablePhotos, options: Options
+) -> tuple[Path, list[Entry]]:
+    """Gives each entry its photo's path. Returns the photos' folder, and the entries that have none."""
+    mentions = [Mention(entry.image, file, entry.split) for entry, file in zip(entries, files, strict=True)]
+    places: dict[Mention, str] = {}
+    for mention, entry in zip(mentions, entries, strict=True):
+        if not (mention.name or options.skip_missing):
+            raise UserError(f"{entry.place}: it names no image. Leave out such rows with --skip-missing.")
+        places.setdefault(mention, entry.place)
+    folder, paths = photos.find({mention: place for mention, place in places.items() if mention.name})
+    for mention, entry in zip(mentions, entries, strict=True):
+        entry.image = paths.get(mention, entry.image)
+    return folder, [entry for mention, entry in zip(mentions, entries, strict=True) if mention not in paths]
 
 
-def _splits_in(name: str) -> set[str]:
-    return {SPLIT_NAMES[word] for word in _SPLIT_IN_NAME.findall(name.lower())}
+def _wordless(entries: Sequence[Entry], text: str, skip_blank: bool) -> list[Entry]:
+    """Of a row with several captions, only those without words go."""
+    wordless = []
+    for entry in entries:
+        worded = tuple(filter(has_words, entry.texts))
+        if not (skip_blank or (worded and worded == entry.texts)):
+            raise UserError(f"{entry.place}: the {text} has no words. Leave out such rows with --skip-blank.")
+        if worded != entry.texts and worded:
+            logger.warning("%s: left out a caption without words", entry.place)
+        entry.texts = worded
+        wordless += [] if worded else [entry]
+    return wordless
+
+
+def _without(dropped: Sequence[Entry], entries: list[Entry], lack: str) -> list[Entry]:
+    gone = set(map(id, dropped))
+    kept = [entry for entry in entries if id(entry) not in gone]
+    splits = {entry.split for entry in kept}
+    if lost := next((entry for entry in entries if entry.split not in splits), None):
+        split = f"the {lost.split} split of " * bool(lost.split)
+        raise UserError(f"No row of {split}{lost.place.rpartition(', ')[0]} {lack}.")
+    return kept
+
+
+def _captions_of(entry: Entry) -> list[Caption]:
+    return [Caption(entry.number, entry.image, text) for text in entry.texts]
+
+
+def _row(entry: Entry) -> str:
+    return entry.place.rpartition("/")[2]
 
 
 def _namesakes(records: list[Any]) -> dict[str, str]:
     """Names that might be one photo's stay together, in case the photos are not at hand to tell."""
-    images = {record.image: Name.of(record.image) for record in records}
+    images = {image: Name.of(image) for image in {record.image for record in records}}
     bare = {name.key for name in images.values() if not name.folders}
     return {text: "/".join([*(() if name.key in bare else name.folders), name.key]) for text, name in images.items()}
-
-
-def _metric(splits: Mapping[str, list[Question]]) -> str:
-    """VQA's accuracy needs its ten people: with two who agree, their answer would score a third."""
-    counts = (len(question.answers) for questions in splits.values() for question in questions if question.answers)
-    return "vqa" if min(counts, default=0) >= _PEOPLE_OF_VQA else "exact"

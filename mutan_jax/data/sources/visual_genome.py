@@ -9,7 +9,7 @@ from mutan_jax.data.sources.source import Format, Source, find_file, layout_of
 from mutan_jax.errors import UserError
 from mutan_jax.metrics.vqa import normalize
 from mutan_jax.storage.reading import read_json
-from mutan_jax.text.tokenizer import tokenize
+from mutan_jax.text.tokenizer import has_words
 
 QUESTIONS_FILE, IMAGE_DATA = "question_answers.json", "image_data.json"
 
@@ -30,7 +30,7 @@ def read(folder: Path) -> Source:
                 continue
             for record in image["qas"]:
                 text, answer = record["question"] or "", normalize(str(record["answer"] or ""))
-                if tokenize(text) and answer:
+                if has_words(text) and answer:
                     questions.append(Question(int(record["qa_id"]), names[number], text, answer, (answer,)))
                 else:
                     without_words.append(str(record["qa_id"]))

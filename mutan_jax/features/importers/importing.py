@@ -16,8 +16,9 @@ from mutan_jax.data.names import match_names
 from mutan_jax.errors import UserError, first_few, unknown
 from mutan_jax.features.importers.layouts import SUFFIXES, Listing, Shape, list_arrays, list_bottom_up
 from mutan_jax.features.importers.scan import CaptionIndex
-from mutan_jax.features.store import to_float16
+from mutan_jax.features.store import FeatureStore, to_float16
 from mutan_jax.features.writer import StoreWriter
+from mutan_jax.parallel.devices import slices
 from mutan_jax.storage.paths import PathLike, file_stamp, local_data
 from mutan_jax.storage.writing import sole_writer
 
@@ -72,7 +73,15 @@ def import_features(
                 writer.append({kind: np.stack([row[kind] for row in chunk]) for kind in shapes})
                 bar.update(len(chunk))
         writer.finish()
+    if blank := _all_zeros(FeatureStore(store, "pooled")):
+        logger.warning("The features of %s images are all zeros: %s", f"{len(blank):,}", ", ".join(blank))
     logger.info("Imported %s as %s: %s", store, label, shapes)
+
+
+def _all_zeros(store: FeatureStore) -> list[str]:
+    """Many scripts write zeros for a photo that they could not read."""
+    parts = slices(np.arange(len(store.images)), max(1, _VALUES_AT_ONCE // store.shape[0]))
+    return [store.images[row] for rows in parts for row in rows[~store.gather(rows).any(axis=1)]]
 
 
 def _listings(dataset: Dataset, paths: Sequence[Path], names: Path | None, pooled: bool) -> list[Listing]:
@@ -84,6 +93,7 @@ def _listings(dataset: Dataset, paths: Sequence[Path], names: Path | None, poole
         if not found:
             raise UserError(f"{path} is no file of features, and holds none. They end in {', '.join(SUFFIXES)}.")
         files += [file for file in found if file.name.endswith("_ims.npy")] or found
+    files = [file for file in files if not _is_mmf_info(file)]
     if not files or (names and len(files) > 1):
         raise UserError(f"Give {'one file of features with --names' if names else 'a file of features'}.")
     identify = CaptionIndex(dataset)
@@ -95,6 +105,11 @@ def _listings(dataset: Dataset, paths: Sequence[Path], names: Path | None, poole
     ]
     identify.settle()
     return listings
+
+
+def _is_mmf_info(file: Path) -> bool:
+    """MMF keeps a pickle of each image's boxes beside its features."""
+    return file.name.endswith("_info.npy") and file.with_name(file.name.removesuffix("_info.npy") + ".npy").exists()
 
 
 def _suffix(file: Path) -> str:

@@ -1,6 +1,7 @@
 """From a folder of the authors' files to a run folder."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ from mutan_jax.text.vocabulary import UNKNOWN_WORD, Vocabulary
 logger = logging.getLogger(__name__)
 
 _CHECKPOINTS = ("best_model.pth.tar", "ckpt_model.pth.tar")
+_OF_AN_EPOCH = re.compile(r"ckpt_epoch,(\d+)_model\.pth\.tar")  # With their --save_all_from.
+_ARGUMENTS = "args.yaml"  # Their command line, which they save beside the options.
+_PROCESSED = "nans,{nans}_maxlength,{maxlength}_minwcount,{minwcount}_nlp,{nlp}_pad,{pad}_trainsplit,{trainsplit}"
 _WORDS, _ANSWERS = "wid_to_word.pickle", "aid_to_ans.pickle"
 
 
@@ -35,13 +39,15 @@ def import_run(
     Args:
         source: the checkpoint, or its folder, which also holds the YAML file of its options.
         out: a new folder.
-        vocabulary: the folder of `wid_to_word.pickle` and `aid_to_ans.pickle`, if they are not beside the checkpoint.
+        vocabulary: the folder of `wid_to_word.pickle` and `aid_to_ans.pickle`, if they are neither beside the
+            checkpoint nor where the options say.
         data: a data set with the very features that the checkpoint was trained on. The run then takes those.
     """
     require_new_folder(out)
     checkpoint = _checkpoint(Path(source))
     options_file, options = _options(checkpoint.parent)
-    state, known = read_state_dict(checkpoint), _vocabulary(Path(vocabulary or checkpoint.parent))
+    state = read_state_dict(checkpoint)
+    known = _vocabulary(Path(vocabulary or _vocabulary_folder(checkpoint.parent, options)))
     try:
         config = config_of(options, state)
         params = params_of(state, config)
@@ -72,15 +78,32 @@ def import_run(
 def _checkpoint(source: Path) -> Path:
     if found := next((file for file in (source, *(source / name for name in _CHECKPOINTS)) if file.is_file()), None):
         return found
+    by_epoch = {int(match[1]): file for file in source.glob("ckpt_*") if (match := _OF_AN_EPOCH.fullmatch(file.name))}
+    if by_epoch:
+        return by_epoch[max(by_epoch)]
     raise UserError(f"{source} is no checkpoint, and holds neither {' nor '.join(_CHECKPOINTS)}.")
 
 
 def _options(folder: Path) -> tuple[Path, Any]:
     files = sorted(file for pattern in ("[!.]*.yaml", "[!.]*.yml") for file in folder.glob(pattern))
+    files = [file for file in files if file.name != _ARGUMENTS]
     if len(files) != 1:
-        raise UserError(f"{folder} must hold one YAML file, the options of the training, and holds {len(files)}.")
+        raise UserError(
+            f"{folder} must hold one YAML file beside any {_ARGUMENTS}, the options of the training, "
+            f"and holds {len(files)}."
+        )
     with reading(files[0]) as file:
         return files[0], yaml.safe_load(file)
+
+
+def _vocabulary_folder(logs: Path, options: Any) -> Path:
+    """The options give it from where their code ran, which is above its logs."""
+    try:
+        processed = Path(options["vqa"]["dir"], "processed", _PROCESSED.format_map(options["vqa"]))
+    except KeyError, TypeError:
+        return logs
+    folders = logs, *(root / processed for root in logs.absolute().parents)
+    return next((folder for folder in folders if (folder / _WORDS).is_file()), logs)
 
 
 def _vocabulary(folder: Path) -> Vocabulary:

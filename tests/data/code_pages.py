@@ -1,0 +1,30 @@
+"""Four captions in each of some languages, with the code pages that spreadsheets save them in."""
+
+# ruff: noqa: RUF001, E501
+LANGUAGES = {
+    "English": ("cp1252 mac-roman", "A man’s dog runs on the beach|A “stop” sign near a café|Two children play – one is small|A red bus waits"),
+    "French": ("cp1252 mac-roman cp850", "Un garçon court près de la rivière|Une fenêtre ouverte sur la forêt|Des élèves déjeunent à l'école|Un château en été"),
+    "German": ("cp1252 mac-roman cp850", "Ein Mädchen läuft über die Straße|Zwei Hunde spielen auf der grünen Wiese|Ein großer Vogel sitzt auf dem Dach|Schöne Bäume am Fluss"),
+    "Spanish": ("cp1252 mac-roman cp850", "Un niño pequeño juega en el jardín|¿Qué hay detrás del árbol?|Una señora lee el periódico|Un camión rojo en la montaña"),
+    "Portuguese": ("cp1252 mac-roman", "Um cão corre atrás da bola|Crianças brincam na praça|Uma mulher está à janela|Três irmãos comem pão"),
+    "Swedish": ("cp1252", "En flicka går över gatan|Två hundar leker på ängen|En röd båt ligger vid sjön|Mannen äter ett äpple"),
+    "Czech": ("cp1250 iso8859-2", "Malý chlapec běží přes louku|Žena čte knihu u řeky|Dvě děti si hrají se psem|Červené auto stojí před školou"),
+    "Polish": ("cp1250 iso8859-2", "Mały chłopiec biegnie przez łąkę|Kobieta czyta książkę nad rzeką|Żółty samochód stoi na środku drogi|Mężczyzna je śniadanie"),
+    "Hungarian": ("cp1250", "Egy kisfiú fut a zöld mezőn|Egy nő könyvet olvas a folyónál|Két kutya játszik a fűben|Piros autó áll az épület előtt"),
+    "Romanian": ("cp1250", "Un băiat aleargă pe câmp|O femeie citeşte o carte lângă râu|Doi câini se joacă în curte|O maşină roşie în faţa şcolii"),
+    "Croatian": ("cp1250", "Dječak trči preko livade|Žena čita knjigu pokraj kuće|Smeđi pas leži u dvorištu|Muškarac vozi crveni bicikl"),
+    "Russian": ("cp1251 koi8-r cp866 mac-cyrillic", "Маленький мальчик бежит по полю|Женщина читает книгу у реки|Две собаки играют в снегу|Яркая машина стоит возле школы"),
+    "Ukrainian": ("cp1251", "Маленький хлопчик біжить полем|Жінка читає книжку біля річки|Двоє собак граються в снігу|Дівчина їсть яблуко"),
+    "Greek": ("cp1253", "Ένα αγόρι τρέχει στο λιβάδι|Μια γυναίκα διαβάζει ένα βιβλίο|Δύο σκύλοι παίζουν στο χιόνι|Άσπρο αυτοκίνητο μπροστά στο σχολείο"),
+    "Turkish": ("cp1254", "Küçük bir çocuk çayırda koşuyor|Bir kadın ağacın altında kitap okuyor|İki köpek karda oynuyor|Kırmızı araba okulun önünde"),
+    "Hebrew": ("cp1255", "ילד קטן רץ בשדה|אישה קוראת ספר ליד הנהר|שני כלבים משחקים בשלג|מכונית אדומה עומדת ליד בית הספר"),
+    "Arabic": ("cp1256", "ولد صغير يركض في الحقل|امرأة تقرأ كتابا بجانب النهر|كلبان يلعبان في الثلج|سيارة حمراء أمام المدرسة"),
+    "Lithuanian": ("cp1257", "Mažas berniukas bėga per pievą|Moteris skaito knygą prie upės|Du šunys žaidžia sniege|Vyras žiūri į mėlyną dangų"),
+    "Latvian": ("cp1257", "Mazs zēns skrien pa pļavu|Sieviete lasa grāmatu pie upes|Divi suņi spēlējas sniegā|Sarkana mašīna stāv pie skolas"),
+    "Vietnamese": ("cp1258", "Mô\u0323t câ\u0323u bé đang cha\u0323y trên đô\u0300ng|Ngươ\u0300i phu\u0323 nư\u0303 đang đo\u0323c sách|Hai con chó đang chơi|Chiê\u0301c xe màu đo\u0309"),
+    "Thai": ("cp874", "เด็กผู้ชายกำลังวิ่งอยู่ในทุ่งหญ้า|ผู้หญิงอ่านหนังสือริมแม่น้ำ|สุนัขสองตัวเล่นกัน|รถสีแดงจอดหน้าโรงเรียน"),
+    "Japanese": ("cp932 euc-jp", "小さな男の子が草原を走っている|女性が川のそばで本を読んでいる|二匹の犬が雪の中で遊んでいる|赤いバスが学校の前に止まっている"),
+    "Chinese": ("gbk", "一个小男孩在草地上奔跑|一位女士在河边看书|两只狗在雪地里玩耍|一辆红色的汽车停在学校门口"),
+    "Traditional Chinese": ("cp950", "一個小男孩在草地上奔跑|一位女士在河邊看書|兩隻狗在雪地裡玩耍|一輛紅色的汽車停在學校門口"),
+    "Korean": ("cp949", "어린 소년이 들판을 달리고 있다|여자가 강가에서 책을 읽고 있다|개 두 마리가 눈 속에서 놀고 있다|빨간 자동차가 학교 앞에 서 있다"),
+}  # fmt: skip

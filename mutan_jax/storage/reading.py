@@ -19,7 +19,13 @@ from mutan_jax.storage.paths import AnyPath, Zipped
 
 logger = logging.getLogger(__name__)
 
-_ENCODINGS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC  # Those that spreadsheets save in.
+# Those that spreadsheets save in. Any further one for Latin letters, such as DOS's 850, is also guessed for English.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *(f"cp{page}" for page in (866, 874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "iso8859-2", "koi8-r", "koi8-u"),
+    *("mac-roman", "mac-cyrillic", "mac-greek"),
+)
 
 
 def read_bytes(path: AnyPath | Zipped) -> bytes:
@@ -43,7 +49,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     """Returns a file's text, with any line ends as newlines."""
     content = read_bytes(path)
     # Not charset-normalizer, which takes some valid UTF-8, and some English in Windows-1252, for other code pages.
-    found = encoding or chardet.detect(content, encoding_era=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    found = encoding or chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
     if found is None:
         raise UserError(f"{path} is not a text file.")
     try:

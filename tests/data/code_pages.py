@@ -2,10 +2,10 @@
 
 # ruff: noqa: RUF001, E501
 LANGUAGES = {
-    "English": ("cp1252 mac-roman", "A man’s dog runs on the beach|A “stop” sign near a café|Two children play – one is small|A red bus waits"),
-    "French": ("cp1252 mac-roman cp850", "Un garçon court près de la rivière|Une fenêtre ouverte sur la forêt|Des élèves déjeunent à l'école|Un château en été"),
-    "German": ("cp1252 mac-roman cp850", "Ein Mädchen läuft über die Straße|Zwei Hunde spielen auf der grünen Wiese|Ein großer Vogel sitzt auf dem Dach|Schöne Bäume am Fluss"),
-    "Spanish": ("cp1252 mac-roman cp850", "Un niño pequeño juega en el jardín|¿Qué hay detrás del árbol?|Una señora lee el periódico|Un camión rojo en la montaña"),
+    "English": ("cp1252", "A man’s dog runs on the beach|A “stop” sign near a café|Two children play – one is small|A red bus waits"),
+    "French": ("cp1252 mac-roman", "Un garçon court près de la rivière|Une fenêtre ouverte sur la forêt|Des élèves déjeunent à l'école|Un château en été"),
+    "German": ("cp1252 mac-roman", "Ein Mädchen läuft über die Straße|Zwei Hunde spielen auf der grünen Wiese|Ein großer Vogel sitzt auf dem Dach|Schöne Bäume am Fluss"),
+    "Spanish": ("cp1252 mac-roman", "Un niño pequeño juega en el jardín|¿Qué hay detrás del árbol?|Una señora lee el periódico|Un camión rojo en la montaña"),
     "Portuguese": ("cp1252 mac-roman", "Um cão corre atrás da bola|Crianças brincam na praça|Uma mulher está à janela|Três irmãos comem pão"),
     "Swedish": ("cp1252", "En flicka går över gatan|Två hundar leker på ängen|En röd båt ligger vid sjön|Mannen äter ett äpple"),
     "Czech": ("cp1250 iso8859-2", "Malý chlapec běží přes louku|Žena čte knihu u řeky|Dvě děti si hrají se psem|Červené auto stojí před školou"),
@@ -14,8 +14,8 @@ LANGUAGES = {
     "Romanian": ("cp1250", "Un băiat aleargă pe câmp|O femeie citeşte o carte lângă râu|Doi câini se joacă în curte|O maşină roşie în faţa şcolii"),
     "Croatian": ("cp1250", "Dječak trči preko livade|Žena čita knjigu pokraj kuće|Smeđi pas leži u dvorištu|Muškarac vozi crveni bicikl"),
     "Russian": ("cp1251 koi8-r cp866 mac-cyrillic", "Маленький мальчик бежит по полю|Женщина читает книгу у реки|Две собаки играют в снегу|Яркая машина стоит возле школы"),
-    "Ukrainian": ("cp1251", "Маленький хлопчик біжить полем|Жінка читає книжку біля річки|Двоє собак граються в снігу|Дівчина їсть яблуко"),
-    "Greek": ("cp1253", "Ένα αγόρι τρέχει στο λιβάδι|Μια γυναίκα διαβάζει ένα βιβλίο|Δύο σκύλοι παίζουν στο χιόνι|Άσπρο αυτοκίνητο μπροστά στο σχολείο"),
+    "Ukrainian": ("cp1251 koi8-u", "Маленький хлопчик біжить полем|Жінка читає книжку біля річки|Двоє собак граються в снігу|Дівчина їсть яблуко"),
+    "Greek": ("cp1253 mac-greek", "Ένα αγόρι τρέχει στο λιβάδι|Μια γυναίκα διαβάζει ένα βιβλίο|Δύο σκύλοι παίζουν στο χιόνι|Άσπρο αυτοκίνητο μπροστά στο σχολείο"),
     "Turkish": ("cp1254", "Küçük bir çocuk çayırda koşuyor|Bir kadın ağacın altında kitap okuyor|İki köpek karda oynuyor|Kırmızı araba okulun önünde"),
     "Hebrew": ("cp1255", "ילד קטן רץ בשדה|אישה קוראת ספר ליד הנהר|שני כלבים משחקים בשלג|מכונית אדומה עומדת ליד בית הספר"),
     "Arabic": ("cp1256", "ولد صغير يركض في الحقل|امرأة تقرأ كتابا بجانب النهر|كلبان يلعبان في الثلج|سيارة حمراء أمام المدرسة"),

@@ -5,8 +5,6 @@ import io
 import json
 import re
 
-import pyarrow as pa
-import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,6 +18,7 @@ from mutan_jax.data.splits import arranged
 from mutan_jax.text.tokenizer import tokenize
 from mutan_jax.text.vocabulary import Vocabulary, common_words
 from tests import toy
+from tests.data.tables import as_csv, as_lines, as_parquet, read, records
 
 HEADER = ["image", "question", "answer", "split"]
 WORDS = ["None", "NA", "null", "0", "007", "true"]
@@ -28,31 +27,7 @@ ROWS = [
     ["a b.JPG", 'Is the café open, or "closed"; which?', "fermé", "val"],
     ["7.jpg", "What's the señora's entrée?", "crème brûlée", "test"],
 ]
-
-
-def as_csv(rows=(HEADER, *ROWS), **dialect):
-    text = io.StringIO()
-    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows(rows)
-    return text.getvalue()
-
-
-def as_parquet(records):
-    content = io.BytesIO()
-    pyarrow.parquet.write_table(pa.Table.from_pylist(records), content)
-    return content.getvalue()
-
-
-def as_lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def read(folder, content, name="table.csv", **options):
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return table.read(folder / name, folder / "out/photos", Options(**options))
-
-
-def records(source):
-    return [record for split in source.splits.values() for record in split]
+TABLE = [HEADER, *ROWS]
 
 
 def png(color):
@@ -61,21 +36,21 @@ def png(color):
     return content.getvalue()
 
 
-CLEAN, OBJECTS = as_csv(), [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+CLEAN, OBJECTS = as_csv(TABLE), [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 SAVED = {
     "clean.csv": CLEAN,
     "mark and CRLF.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old Mac.csv": CLEAN.replace("\n", "\r"),
     "no final newline.csv": CLEAN.strip(),
     "blank rows.csv": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
-    "semicolons.csv": as_csv(delimiter=";"),
-    "all quoted.csv": as_csv(quoting=csv.QUOTE_ALL),
-    "tabs.tsv": as_csv(delimiter="\t"),
-    "Unicode text.txt": as_csv(delimiter="\t").encode("utf-16"),
+    "semicolons.csv": as_csv(TABLE, delimiter=";"),
+    "all quoted.csv": as_csv(TABLE, quoting=csv.QUOTE_ALL),
+    "tabs.tsv": as_csv(TABLE, delimiter="\t"),
+    "Unicode text.txt": as_csv(TABLE, delimiter="\t").encode("utf-16"),
     "Windows.csv": CLEAN.encode("cp1252"),
     "spaced header.csv": as_csv([[" Image ", "QUESTION ", " Answer", "Split"], *ROWS]),
     "usual names.csv": as_csv([["File Name", "question_text", "label", "subset"], *ROWS]),
-    "title.csv": "sep=;\nMy photos, 2026;;;\n\n" + as_csv(delimiter=";"),
+    "title.csv": "sep=;\nMy photos, 2026;;;\n\n" + as_csv(TABLE, delimiter=";"),
     "empty columns.csv": CLEAN.replace("\n", ",,\n"),
     "index column.csv": as_csv([["", *HEADER], *([9, *row] for row in ROWS)]),
     "joined.csv": b"".join(as_csv([HEADER, *rows]).encode("utf-8-sig") for rows in (ROWS[:2], ROWS[2:])),
@@ -112,7 +87,7 @@ CELLS = st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from
 def test_any_text_survives_any_dialect(tmp_path_factory, texts, delimiter, end, encoding, order):
     rows = [HEADER, *(["1.jpg", text, "yes", "train"] for text in texts)]
     content = as_csv([[row[n] for n in order] for row in rows], delimiter=delimiter, lineterminator=end)
-    assert [q.question for q in records(read(tmp_path_factory.getbasetemp(), content.encode(encoding)))] == texts
+    assert [q.question for q in records(read(tmp_path_factory.mktemp("dialect"), content.encode(encoding)))] == texts
 
 
 @given(

@@ -250,3 +250,14 @@ def test_padding_changes_no_score_of_a_matcher(pooling):
     variables = jax.jit(plain.init)(jax.random.key(0), tokens, regions)
     found = jax.jit(padded.apply)(variables, tokens, np.pad(regions, [(0, 0), (1, 2), (0, 0)]))
     np.testing.assert_allclose(found, jax.jit(plain.apply)(variables, tokens, regions), atol=1e-5)
+
+
+def test_mmfs_boxes_are_passed_over_and_features_of_zeros_are_named(tmp_path, mutan):
+    data, folder = captioned(tmp_path), tmp_path / "mmf"
+    folder.mkdir()
+    for name, grid in zip(NAMES, GRIDS, strict=True):
+        np.save(folder / name.replace(".jpg", ".npy"), grid.reshape(4, 6) * (name != NAMES[1]))
+        np.save(folder / name.replace(".jpg", "_info.npy"), {"bbox": np.zeros((4, 4))})
+    for files in ([folder], folder.iterdir()):  # The second time, all are held already.
+        assert f"all zeros (1): val2014/{NAMES[1]}\n" in mutan("import-features", data, *files).err
+    np.testing.assert_array_equal(stored(data, "grid")[0], GRIDS[0].reshape(4, 6).astype(np.float16))

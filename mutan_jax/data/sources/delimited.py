@@ -1,5 +1,6 @@
 """The rows of a CSV or TSV file."""
 
+import contextlib
 import csv
 import io
 import re
@@ -15,6 +16,8 @@ from mutan_jax.errors import UserError
 from mutan_jax.storage.reading import read_text
 
 _DELIMITERS = "\t;|,"  # A comma comes last, as it is the likeliest to be part of a name.
+_SUFFIX = f"(?i:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})"
+_LONE_PHOTO = re.compile(f"[^{_DELIMITERS}]+{_SUFFIX}")
 # One row of Kaggle's Flickr30k lacks a delimiter.
 _KAGGLE_HEADER = "image_name| comment_number| comment"
 _MISSING_BAR = re.compile(r"^(\d+\.jpg\| \d) (?=[^|\n]*$)", re.MULTILINE)
@@ -64,20 +67,22 @@ def _record(lines: list[str], start: int, delimiter: str, width: int) -> tuple[l
         return cells, 1
     # A quote is open. Many who write tabs quote nothing, so it is text if this line and the next are whole rows.
     following = next((later for later in _from(lines, start + 1) if later.strip()), line)
-    if delimiter == "\t" and min(line.count("\t"), following.count("\t")) >= width - 1:
+    if delimiter == "\t" and all(
+        each.rstrip().count("\t") < width <= each.count("\t") + 1 for each in (line, following)
+    ):
         return line.split("\t"), 1
     reader = csv.reader(_from(lines, start), delimiter=delimiter, skipinitialspace=True, strict=True)
     cells = next(reader)
-    if any(_holds_a_row(cell, delimiter) for cell in cells):
+    if any(_holds_a_row(cell, delimiter, after_id=cells[0].isdecimal()) for cell in cells if "\n" in cell):
         raise csv.Error(f"a quote is left open, and takes in the next {reader.line_num - 1} lines")
     return cells, reader.line_num
 
 
-def _holds_a_row(cell: str, delimiter: str) -> bool:
-    """Whether a line within a quoted cell starts with an id, or has a photo's name for a cell."""
-    mark, suffix = re.escape(delimiter), "|".join(map(re.escape, PHOTO_SUFFIXES))
-    row = rf"\n\d+{mark}[^\d\s]|({suffix}){mark}|{mark}\S+({suffix})\n"
-    return "\n" in cell and bool(re.search(row, cell, re.IGNORECASE))
+def _holds_a_row(cell: str, delimiter: str, after_id: bool) -> bool:
+    """Whether a line within a quoted cell has a photo's name for a cell, or starts with an id as its row does."""
+    mark = re.escape(delimiter)
+    has_photo = re.search(rf"{_SUFFIX}{mark}|{mark}[^\s{mark}]+{_SUFFIX}\n", cell)
+    return bool(has_photo or (after_id and re.search(rf"\n\d+{mark}\D", cell)))
 
 
 def _from(lines: list[str], start: int) -> Iterator[str]:
@@ -86,28 +91,28 @@ def _from(lines: list[str], start: int) -> Iterator[str]:
 
 def _find_header(file: Path, lines: list[str], finder: ColumnFinder, delimiter: str | None) -> tuple[int, str, Header]:
     """Returns the number of lines up to the header's end, the delimiter and the header."""
-    starts = [number for number, line in enumerate(lines[:MOST_TITLE_LINES]) if line.strip(f' \n"{_DELIMITERS}')]
-    readings = {mark: [_top_row(lines, start, mark) for start in starts] for mark in delimiter or _DELIMITERS}
+    readings = {mark: _top_rows(lines, mark) for mark in delimiter or _DELIMITERS}
 
-    def merit(mark: str) -> tuple[int, int]:
-        """The widest header, or else the most lines that it parts."""
-        rows = [row for row, _ in readings[mark]]
-        return max(map(len, filter(finder.is_header, rows)), default=0), sum(len(row) > 1 for row in rows)
+    def merit(mark: str) -> tuple[int, int, int]:
+        """The widest header, or else the most photos' names set apart, or else the most rows that it parts."""
+        parted = [row for row in readings[mark].values() if len(row) > 1]
+        photos = sum(any(map(_LONE_PHOTO.fullmatch, row)) for row in parted)
+        return max(map(len, filter(finder.is_header, parted)), default=0), photos, len(parted)
 
     mark = max(readings, key=merit)
     if not any(merit(mark)):
         raise UserError(f"{file} has no cells between commas, semicolons, tabs or bars. See --delimiter.")
-    rows, ends = zip(*readings[mark], strict=True)
+    ends, rows = zip(*readings[mark].items(), strict=True)
     place = header_place(rows, finder, file)
     if place is None:
         return 0, mark, numbered(min(len(row) for row in rows if len(row) > 1))
     return ends[place], mark, rows[place]
 
 
-def _top_row(lines: list[str], start: int, delimiter: str) -> tuple[Header, int]:
-    """Returns a row that may be the header, and the number of lines up to its end."""
-    reader = csv.reader(lines[start : start + MOST_TITLE_LINES], delimiter=delimiter, skipinitialspace=True)
-    try:
-        return tuple(name.strip() for name in next(reader)), start + reader.line_num
-    except csv.Error:  # A cell past the limit, which is refused with its line once the rows are read.
-        return (), start + 1
+def _top_rows(lines: list[str], delimiter: str) -> dict[int, Header]:
+    """Returns those that may be the header, by the number of lines up to their ends."""
+    reader, rows = csv.reader(lines[:MOST_TITLE_LINES], delimiter=delimiter, skipinitialspace=True), {}
+    with contextlib.suppress(csv.Error):  # A cell past the limit is refused, with its line, once the rows are read.
+        for cells in reader:
+            rows[reader.line_num] = tuple(map(str.strip, cells))
+    return {end: row for end, row in rows.items() if any(row)}

@@ -61,7 +61,14 @@ def _documents(file: Path, text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _is_row(content: dict[str, Any], finder: ColumnFinder) -> bool:
-    return bool(finder.places("image", tuple(key for key in content if isinstance(content[key], str))))
+    cells = list(content.values())
+    images = [cells[place] for place in finder.places("image", tuple(content))]
+    has_one_photo = any(isinstance(cell, str) or _is_one_name(cell) for cell in images)
+    return has_one_photo and not all(map(_is_one_name, cells))
+
+
+def _is_one_name(cell: Any) -> bool:
+    return isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], str)
 
 
 def _is_table(content: dict[str, Any], finder: ColumnFinder) -> bool:

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _POINTER = re.compile(r"(?:(?:answer|choice|option)[ _]?)?\(?([a-z]|\d{1,2})(?:\.0)?[).:]?", re.IGNORECASE | re.ASCII)
 _LETTERED = re.compile(r"\(?([A-Za-z])[).:]\s+(?=\S)")
+_WAYS_OUT = "If a cell holds several, give --separator. If they are no choices: --column choices="
 _NUMBERS = [str(number) for number in range(100)]
 
 
@@ -53,10 +54,7 @@ def settle_choices(entries: Sequence[Entry], labels: str | None, chosen: Collect
     for entry, answers in zip(labelled, _right_choices(labelled, labels) if labelled else [], strict=True):
         entry.answers, entry.commonest = answers, ""
         if set(answers) >= set(filter(None, entry.choices)):
-            raise UserError(
-                f"{entry.place}: every choice is right. If a cell holds several, give --separator. "
-                "If they are no choices: --column choices="
-            )
+            raise UserError(f"{entry.place}: every choice is right. {_WAYS_OUT}")
     for entry in entries:
         entry.choices = tuple(dict.fromkeys(filter(None, entry.choices)))
 
@@ -94,7 +92,7 @@ def _right_choices(entries: Sequence[Entry], labels: str | None) -> list[tuple[s
         entry = next(entry for entry, right in zip(entries, nearest, strict=True) if not all(right))
         raise UserError(
             f"{entry.place}: {', '.join(entry.answers)!r:.80} is none of the choices {entry.choices!r:.120}. "
-            "If they are no choices: --column choices="
+            + _WAYS_OUT
         )
     first, *others = whole.values()
     if any(rights != first for rights in others):

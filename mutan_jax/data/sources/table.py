@@ -15,7 +15,7 @@ from mutan_jax.data.sources.columns import ColumnFinder
 from mutan_jax.data.sources.entries import Entry
 from mutan_jax.data.sources.multiple_choice import settle_choices
 from mutan_jax.data.sources.options import Options
-from mutan_jax.data.sources.rows import Table
+from mutan_jax.data.sources.rows import Row, Table
 from mutan_jax.data.sources.source import UNSPLIT, Source
 from mutan_jax.data.sources.table_files import tables_of
 from mutan_jax.data.sources.table_photos import Mention, TablePhotos
@@ -72,6 +72,7 @@ class _Reader:
 
     def __init__(self, finder: ColumnFinder, photos: TablePhotos, options: Options) -> None:
         self._finder, self._photos = finder, photos
+        self._skips_missing = options.skip_missing
         self._lists, self._splits = Lists(options.separator), SplitFinder()
         self._entries: list[Entry] = []
         self._tables: list[Table] = []
@@ -82,6 +83,8 @@ class _Reader:
     def add(self, table: Table) -> None:
         before = len(self._entries)
         for row in tqdm(table.rows, "read", unit=" rows", leave=False, delay=1, disable=None):
+            if (self._entries or self._skips_missing) and not self._finder.places("image", row.header):
+                row = self._with_blank_image(row)
             columns = self._finder.columns(row.header, row.place)
             try:
                 if self._entries and ("question" in columns) != self.asks:
@@ -115,6 +118,11 @@ class _Reader:
         _number(entries, self.asks)
         return entries
 
+    def _with_blank_image(self, row: Row) -> Row:
+        """An object of JSON leaves out the key, as do LLaVA's conversations that have no photo."""
+        name = (self._finder.chosen.get("image") or ["image"])[0]
+        return row._replace(header=(*row.header, name), cells=[*row.cells, None]) if row.is_json else row
+
     def _say_columns(self, split_column: str | None) -> None:
         roles = self._finder.names_by_role() | ({"split": [split_column]} if split_column else {})
         logger.info("Columns: %s", "; ".join(f"{role} = {first_few(names)}" for role, names in roles.items()))
@@ -126,7 +134,8 @@ class _Reader:
 
 def _number(entries: Sequence[Entry], asks: bool) -> None:
     """Unless every row has a whole number for an id, the rows are numbered from 0."""
-    numbers, firsts = [as_number(entry.id) or "" for entry in entries], {}
+    numbers = [as_number(entry.id) or "" for entry in entries]
+    firsts: dict[tuple[str, ...], Entry] = {}
     for entry, digits in zip(entries, numbers, strict=True):
         key = entry.split, "" if asks else entry.image, digits or entry.id
         if entry.id and (first := firsts.setdefault(key, entry)) is not entry:

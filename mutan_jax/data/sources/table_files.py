@@ -68,7 +68,7 @@ def _in_folder(folder: Path, named: dict[Path, str], options: Options) -> dict[P
     others = [file for file in _files_in(folder) if not _among(file, named)]
     splits = _splits_by_name(folder, [file for file in others if _is_layout(file) or file.suffix == ".txt"])
     # A file that is plainly a split's must be readable. Any other may be a list of classes, or notes.
-    plain = [file for file in splits if _is_layout(file) and (len(splits) == 1 or split_in(file.stem))]
+    plain = [file for file in splits if _is_layout(file) and (len(splits) == 1 or _is_plainly_a_split(file))]
     tables = {file: split for file, split in splits.items() if file in plain or _is_table(file, options)}
     tables = tables or {file: split for file, split in splits.items() if _is_layout(file) and not named}
     unnamed = [file for file in tables if not tables[file]]
@@ -110,6 +110,12 @@ def _splits_by_name(folder: Path, files: list[Path]) -> dict[Path, str]:
     return {file: split_of(file) for file in files}
 
 
+def _is_plainly_a_split(file: Path) -> bool:
+    """Whether its name says so, or it is the only table in a split's folder."""
+    is_alone = not any(_is_layout(other) and other != file for other in file.parent.iterdir())
+    return bool(split_in(file.stem) or _split_of_metadata(file) or (split_called(file.parent.name) and is_alone))
+
+
 def _split_of_metadata(file: Path) -> str:
     """On the hub, a split is a folder of photos with a `metadata` file."""
     return split_called(file.resolve().parent.name) if file.stem == "metadata" else ""
@@ -130,7 +136,7 @@ def _parts(file: Path, finder: ColumnFinder, options: Options) -> dict[str, Iter
         raise UserError(f"{file} holds the tables {first_few(names)}. Say which to read, with --part NAME.")
     if not names:
         raise UserError(f"No part of {file} has the usual columns. Give one of {first_few(list(parts))} with --part.")
-    if unread := [name for name in firsts if name not in names]:
+    if unread := [name for name in parts if name not in names]:
         logger.warning("Not read in %s: %s", file, ", ".join(unread))
     return {name: itertools.chain([firsts[name]], parts[name]) for name in names}
 

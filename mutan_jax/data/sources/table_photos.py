@@ -80,7 +80,8 @@ class TablePhotos:
             logger.warning("%s", namesakes)
 
     def _by_home(self, mentions: Iterable[Mention]) -> dict[Path, list[Mention]]:
-        by_origin, by_home = collections.defaultdict(list), collections.defaultdict(list)
+        by_origin = collections.defaultdict(list)
+        by_home: dict[Path, list[Mention]] = collections.defaultdict(list)
         for mention in mentions:
             by_origin[mention.table, mention.split].append(mention)
         for (table, split), own in by_origin.items():

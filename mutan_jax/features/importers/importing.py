@@ -74,7 +74,7 @@ def import_features(
                 bar.update(len(chunk))
         writer.finish()
     if blank := _all_zeros(FeatureStore(store, "pooled")):
-        logger.warning("The features of %s images are all zeros: %s", f"{len(blank):,}", ", ".join(blank))
+        logger.warning("Images whose features are all zeros (%s): %s", f"{len(blank):,}", ", ".join(blank))
     logger.info("Imported %s as %s: %s", store, label, shapes)
 
 

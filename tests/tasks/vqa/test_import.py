@@ -5,11 +5,13 @@ import os
 import pickle
 import pickletools
 import re
+import shutil
 import zipfile
 
 import jax
 import numpy as np
 import pytest
+import yaml
 
 import mutan_jax
 from mutan_jax import UserError
@@ -32,6 +34,21 @@ def test_an_imported_run_answers_with_the_authors_logits(name, mutan, tmp_path):
             assert_close(reply.attention.reshape(case["attention"][row].shape), case["attention"][row])
     assert reply.unknown_words == ["zebra"]
     assert "holds other files" in mutan("import-run", AUTHORS / name, "--out", tmp_path, status=2).err
+
+
+def test_the_folders_are_taken_as_the_authors_code_writes_them(tmp_path, mutan):
+    logs = shutil.copytree(AUTHORS / "mlb_noatt", tmp_path / "logs/vqa/mlb")
+    options = yaml.safe_load((logs / "options.yaml").read_text())
+    options["vqa"] |= {"dir": "data/vqa", "nans": 2000, "maxlength": 26, "minwcount": 0, "trainsplit": "train"}
+    (logs / "options.yaml").write_text(yaml.dump(options | {"vgenome": None}))
+    (logs / "args.yaml").write_text("path_opt: options/vqa/options.yaml\nsave_all_from: 9\n")
+    (logs / "ckpt_model.pth.tar").rename(logs / "ckpt_epoch,10_model.pth.tar")
+    (logs / "ckpt_epoch,9_model.pth.tar").touch()
+    processed = tmp_path / "data/vqa/processed/nans,2000_maxlength,26_minwcount,0_nlp,mcb_pad,right_trainsplit,train"
+    processed.mkdir(parents=True)
+    for file in logs.glob("*.pickle"):
+        file.rename(processed / file.name)
+    assert "ckpt_epoch,10_model" in mutan("import-run", logs, "--out", tmp_path / "run").err
 
 
 def replace(file, old, new):

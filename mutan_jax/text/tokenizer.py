@@ -16,9 +16,9 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff" 
 _OTHER_MARKS = "\xa1\xab\xbb\xbf\u060c\u061b\u061f\u0964\u2013\u2014\u201e\u3001\u3002\u300c-\u300f"
 _PIECE = re.compile(f"[{_UNSPACED}]|[^{_UNSPACED}{_OTHER_MARKS}]+")
 
-# Marks that no one sees, Arabic's stretching line, and the punctuation that stands within a word.
+# A terminal's colours, marks that no one sees, Arabic's stretching line, and the punctuation that stands within a word.
 _WITHIN_WORDS = regex.compile(
-    r"[\p{Default_Ignorable_Code_Point}\x80-\x84\x86-\x9f\u0640"
+    r"\x1b\[[\d;]*m|[\p{Default_Ignorable_Code_Point}\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u0640"
     r"\xb4\xb7\u02bc\u2018\u2019\u201c\u201d\uff07\u055a-\u055e\u05f3\u05f4]"
 )
 # The wide forms of # % & * _ are left, as the authors leave those.
@@ -50,7 +50,7 @@ def tokenize(text: str) -> list[str]:
 
 
 def split_words(text: str) -> list[str]:
-    """Is `tokenize` for any script, and the same for ASCII. ICU's dictionaries cut those that have no spaces.
+    """Is `tokenize` for any script, and the same for printable ASCII. ICU's dictionaries cut those that have no spaces.
 
     >>> split_words("¿Qué?"), split_words("แมวสีดำ"), split_words("这是什么颜色。")
     (['qué'], ['แมว', 'สี', 'ดำ'], ['这', '是', '什么', '颜色'])
@@ -66,7 +66,7 @@ def has_words(text: str) -> bool:
 
 
 def _between_spaces(text: str) -> list[str]:
-    if text.isascii():
+    if text.isascii() and text.isprintable():
         return tokenize(text)
     text = _BETWEEN_WORDS.sub(" ", _WITHIN_WORDS.sub("", text))
     text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())

@@ -56,7 +56,7 @@ NUMBERED = {f"answer{number}": color for number, color in enumerate(COLORS, star
         (NUMBERED, "answer", ["red", "blue"]),
         (NUMBERED, "correct", ["1", "3"]),
         (NUMBERED, "correct_answer", ["answer1", "answer3"]),
-        (dict(zip("ABCD", [*COLORS, ""], strict=True)), "answer", ["A", "C"]),
+        ({"C": "blue", "A": "red", "D": "", "B": "green"}, "answer", ["A", "C"]),
         (dict(zip(["option_a", "option_b", "option_c"], COLORS, strict=True)), "label", ["(a)", "(c)"]),
         ({"choices": COLORS}, "correct_choice_idx", [0, 2]),
         ({"options": str(COLORS)}, "answer", ["0", "2"]),

@@ -31,6 +31,7 @@ def every_layout(rows):
     yield {"a.csv": as_csv([HEADER, *rows])}, {}
     yield {"a.tsv": as_csv([HEADER, *rows], delimiter="\t")}, {}
     yield {"a.csv": as_csv(rows)}, by_position
+    yield {"a.tsv": as_csv([["Photos of 2026"], *rows], delimiter="\t")}, by_position
     yield {"a.csv": as_csv([["Foto", "Frage", "Antwort", "Teil"], *rows], delimiter=";")}, by_position
     yield {"a.xlsx": as_workbook(Data=[["My photos"], [], HEADER, *rows], Notes=[["To do"]])}, {}
     yield {"a.xlsx": as_workbook(Data=rows)}, by_position
@@ -136,6 +137,7 @@ def test_a_conversation_without_a_photo_is_refused_or_named(tmp_path):
         ("a.csv", "image,text\n1,Why?\n2,How?", {}, "--column question=NAME or --column caption=NAME"),
         ("a.tsv", "a.jpg\tA dog\nb.jpg\tA cat", {}, "--column image=1 --column caption=2"),
         ("a.tsv", "a.jpg\tA dog\nb.jpg\tA cat", {"columns": {"image": 0, "caption": 1}}, "Positions count from 1"),
+        ("a.tsv", "A dog\ta.jpg\nA cat\tb.jpg", {"columns": {"image": 1, "caption": 2}}, "holds names of photos"),
     ],
 )
 def test_a_doubt_is_refused(name, content, options, message, tmp_path):

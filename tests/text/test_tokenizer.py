@@ -1,4 +1,6 @@
 # ruff: noqa: RUF001
+import string
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,7 +34,7 @@ def test_each_spelling_has_the_same_words(spellings, words):
 @given(
     st.sampled_from(SENTENCES),
     st.integers(0, 12),
-    st.sampled_from("\u200b\u200c\u200d\u200e\u202b\u2060\ufeff\ufe0f\xad"),
+    st.sampled_from("\u200b\u200c\u200d\u200e\u202b\u2060\ufeff\ufe0f\xad\0"),
 )
 def test_an_invisible_mark_changes_nothing(sentence, place, mark):
     (text, *_), words = sentence
@@ -40,6 +42,6 @@ def test_an_invisible_mark_changes_nothing(sentence, place, mark):
     assert not has_words(mark)
 
 
-@given(st.text(st.characters(codec="ascii")))
+@given(st.text(string.printable))
 def test_ascii_is_cut_as_the_authors_cut_it_also_beside_other_letters(text):
     assert split_words(f"{text} é") == [*tokenize(text), "é"]

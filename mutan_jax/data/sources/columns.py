@@ -101,7 +101,8 @@ class ColumnFinder:
 
     def _find(self, role: str, header: Header) -> list[int]:
         if role in self.chosen:
-            return sorted({place for name in self.chosen[role] for place in _named(name, header)})
+            places = list(dict.fromkeys(place for name in self.chosen[role] for place in _named(name, header)))
+            return places if role == "choices" else sorted(places)
         taken = {place for names in self.chosen.values() for name in names for place in _named(name, header)}
         free = {place: _plain(name) for place, name in enumerate(header) if place not in taken}
         tiers = ([place for place in free if re.fullmatch(pattern, free[place])] for pattern in _USUAL[role])
@@ -155,14 +156,18 @@ class ColumnFinder:
         if "choices" not in self.chosen and [len(names[place]) for place in found.get("choices", ())] == [1]:
             del found["choices"]  # One letter is no series.
         if "answer" in self.chosen:
-            return {role: places for role, places in found.items() if role != "label" or role in self.chosen}
-        if sorted(answers) == ["answer", "answers"]:
+            found = {role: places for role, places in found.items() if role != "label" or role in self.chosen}
+        elif sorted(answers) == ["answer", "answers"]:
             found["answer"], found["commonest"] = [answers["answers"]], [answers["answer"]]
         elif {"answer", "answer1"} <= answers.keys():
             found["label"] = [answers.pop("answer")]
             found["answer"] = list(answers.values())
         elif found.get("label") == found.get("answer"):
             found.pop("label", None)
+        # A label goes by the columns' letters or numbers, in whatever order they stand.
+        for role in ["choices", *["answer"] * ("label" in found)]:
+            if role in found and role not in self.chosen:
+                found[role] = sorted(found[role], key=lambda place: (len(names[place]), names[place]))
         return found
 
 

@@ -31,7 +31,7 @@ def _holds_questions(cell: Any) -> bool:
 
 
 def _speaker(turn: dict[str, Any]) -> str:
-    return str(turn.get("from") or turn.get("role") or "").lower()
+    return str(turn.get("from") or turn.get("role") or "").strip().lower()
 
 
 def _exchanges(turns: list[dict[str, Any]], place: str) -> list[dict[str, Any]]:

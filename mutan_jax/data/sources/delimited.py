@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mutan_jax.data.names import PHOTO_SUFFIXES
 from mutan_jax.data.sources.columns import ColumnFinder
-from mutan_jax.data.sources.headers import MOST_TITLE_LINES, header_place, numbered
+from mutan_jax.data.sources.headers import MOST_TITLE_LINES, find_header
 from mutan_jax.data.sources.options import Options
 from mutan_jax.data.sources.rows import Header, Parts, Row
 from mutan_jax.errors import UserError
@@ -35,7 +35,7 @@ def delimited_rows(file: Path, text: str, finder: ColumnFinder, delimiter: str |
     if not text.strip():
         return
     lines = [line.removesuffix("\n") + "\n" for line in io.StringIO(text)]
-    start, delimiter, header = _find_header(file, lines, finder, delimiter)
+    start, delimiter, header = _top(file, lines, finder, delimiter)
     named = header[: max(position for position, name in enumerate(header, start=1) if name)]
     last_role = finder.last_role(header)
     while start < len(lines):
@@ -89,8 +89,8 @@ def _from(lines: list[str], start: int) -> Iterator[str]:
     return (lines[number] for number in range(start, len(lines)))
 
 
-def _find_header(file: Path, lines: list[str], finder: ColumnFinder, delimiter: str | None) -> tuple[int, str, Header]:
-    """Returns the number of lines up to the header's end, the delimiter and the header."""
+def _top(file: Path, lines: list[str], finder: ColumnFinder, delimiter: str | None) -> tuple[int, str, Header]:
+    """Returns the number of lines above the body, the delimiter and the header."""
     readings = {mark: _top_rows(lines, mark) for mark in delimiter or _DELIMITERS}
 
     def merit(mark: str) -> tuple[int, int, int]:
@@ -103,10 +103,8 @@ def _find_header(file: Path, lines: list[str], finder: ColumnFinder, delimiter: 
     if not any(merit(mark)):
         raise UserError(f"{file} has no cells between commas, semicolons, tabs or bars. See --delimiter.")
     ends, rows = zip(*readings[mark].items(), strict=True)
-    place = header_place(rows, finder, file)
-    if place is None:
-        return 0, mark, numbered(min(len(row) for row in rows if len(row) > 1))
-    return ends[place], mark, rows[place]
+    header, above = find_header(rows, finder, file)
+    return (0, *ends)[above], mark, header
 
 
 def _top_rows(lines: list[str], delimiter: str) -> dict[int, Header]:

@@ -21,47 +21,54 @@ def grid_rows(grid: Sequence[Sequence[Any]], finder: ColumnFinder, where: str) -
     top = [tuple(map(str, cells)) for _, cells in filled[:MOST_TITLE_LINES]]
     if not top:
         return
-    place = header_place(top, finder, where)
-    header, body = (numbered(len(top[0])), filled) if place is None else (top[place], filled[place + 1 :])
-    for number, cells in body:
+    header, start = find_header(top, finder, where)
+    for number, cells in filled[start:]:
         if len(cells) != len(header):
             raise UserError(f"{where}, row {number}: expected {len(header)} cells, not {cells!r:.80}.")
         if tuple(cells) != header:
             yield Row(f"{where}, row {number}", header, cells)
 
 
-def header_place(rows: Sequence[Header], finder: ColumnFinder, where: object) -> int | None:
-    """Returns None for a table that has only positions. `rows` are its first, and none is blank.
+def find_header(rows: Sequence[Header], finder: ColumnFinder, where: object) -> tuple[Header, int]:
+    """Returns the header, and how many of a table's first `rows`, none of them blank, come before its body.
 
     Where no row is a header, it takes the first of the widest, so that the caller can say what that lacks.
     """
     place = next((place for place, row in enumerate(rows) if finder.is_header(row)), None)
-    if place is None and finder.has_positions:
-        place = _above_first_photo(rows, finder)
-        if place is None:
-            logger.info("%s has no header, and starts with %s", where, f"{list(rows[0])!r:.100}")
-            return None
-        logger.info("The header of %s is %s", where, f"{list(rows[place])!r:.100}")
-    if place is None:
-        return max(range(min(5, len(rows))), key=lambda place: sum(map(bool, rows[place])))
-    if titles := [f"{' '.join(filter(None, row))!r:.60}" for row in rows[:place]]:
-        logger.info("Skipped above the header of %s: %s", where, first_few(titles))
-    return place
+    if place is not None:
+        header, titles, start = rows[place], rows[:place], place + 1
+    elif finder.has_positions:
+        start = _first_with_a_photo(rows, finder)
+        width = min((len(row) for row in rows[start:] if len(row) > 1), default=1)
+        header, titles = _numbered(width), rows[:start]
+        logger.info("The rows of %s start with %s", where, f"{list(rows[start])!r:.100}")
+    else:
+        place = max(range(min(5, len(rows))), key=lambda place: _filled(rows[place]))
+        header, titles, start = rows[place], [], place + 1
+    if titles:
+        shown = [f"{' '.join(filter(None, row))!r:.60}" for row in titles]
+        logger.info("Skipped at the top of %s: %s", where, first_few(shown))
+    return header, start
 
 
-def numbered(width: int) -> Header:
+def _first_with_a_photo(rows: Sequence[Header], finder: ColumnFinder) -> int:
+    """Unlike a title or a column's name, a photo's has a suffix or a number."""
+
+    def image_of(row: Header) -> str:
+        header = _numbered(len(row))
+        return row[finder.places("image", header)[0]] if finder.is_header(header) and _filled(row) > 1 else ""
+
+    images = list(map(image_of, rows))
+    for is_photo in (lambda image: Name.of(image).suffix, re.compile(r"\d").search):
+        first = next((place for place, image in enumerate(images) if is_photo(image)), None)
+        if first is not None and all(map(is_photo, filter(None, images[first:]))):
+            return first
+    return next((place for place, image in enumerate(images) if image), 0)
+
+
+def _numbered(width: int) -> Header:
     return tuple(str(position) for position in range(1, width + 1))
 
 
-def _names_a_photo(cell: str) -> bool:
-    """Unlike a column's name, a photo's has a suffix or a number."""
-    return bool(Name.of(cell.strip()).suffix or re.search(r"\d", cell))
-
-
-def _above_first_photo(rows: Sequence[Header], finder: ColumnFinder) -> int | None:
-    for place, row in enumerate(rows):
-        header = numbered(len(row))
-        if finder.is_header(header) and _names_a_photo(row[finder.places("image", header)[0]]):
-            is_titled = sum(map(bool, rows[0])) < sum(map(bool, row))
-            return place - 1 if place == 1 or (place and is_titled) else None
-    return None
+def _filled(row: Header) -> int:
+    return sum(map(bool, row))

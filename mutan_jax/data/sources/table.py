@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from mutan_jax.data.names import Name, as_number
+from mutan_jax.data.names import PHOTO_SUFFIXES, Name, as_number
 from mutan_jax.data.records import Caption
 from mutan_jax.data.sources.cells import Lists
 from mutan_jax.data.sources.columns import ColumnFinder
@@ -109,14 +109,23 @@ class _Reader:
         for entry in entries:
             entry.texts, entry.answers = self._lists.settled(entry.texts), self._lists.settled(entry.answers)
         self._say_columns(inferred)
-        questions = sum(entry.texts[0].endswith(_QUESTION_MARKS) for entry in entries if entry.texts)
-        if not self.asks and self._finder.guessed_captions() and 2 * questions > len(entries):
-            raise UserError(
-                f"{entries[0].place}: most captions end as questions do. Say which they are, with "
-                "--column question=NAME or --column caption=NAME."
-            )
+        self._require_fitting_text()
         _number(entries, self.asks)
         return entries
+
+    def _require_fitting_text(self) -> None:
+        def most_end_in(ends: tuple[str, ...]) -> bool:
+            count = sum(entry.texts[0].lower().endswith(ends) for entry in self._entries if entry.texts)
+            return 2 * count > len(self._entries)
+
+        place = self._entries[0].place
+        if self._finder.has_positions and most_end_in(PHOTO_SUFFIXES):
+            raise UserError(f"{place}: the column of text holds names of photos. See --column, which counts from 1.")
+        if not self.asks and self._finder.guessed_captions() and most_end_in(_QUESTION_MARKS):
+            raise UserError(
+                f"{place}: most captions end as questions do. Say which they are, with "
+                "--column question=NAME or --column caption=NAME."
+            )
 
     def _with_blank_image(self, row: Row) -> Row:
         """An object of JSON leaves out the key, as do LLaVA's conversations that have no photo."""

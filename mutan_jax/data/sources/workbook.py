@@ -17,9 +17,11 @@ _DIGITS = 15  # All that a spreadsheet shows, so that 0.1 + 0.2 is 0.3.
 
 def read(file: Path, finder: ColumnFinder, options: Options) -> Parts:
     try:
-        with CalamineWorkbook.from_path(file, load_merged_cells=file.suffix.lower() != ".ods") as workbook:
+        with CalamineWorkbook.from_path(file) as workbook:
             names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-            sheets = [workbook.get_sheet_by_name(name) for name in names]
+            sheets = [
+                workbook.get_sheet_by_name(name, load_merged_cells=file.suffix.lower() != ".ods") for name in names
+            ]
     except (CalamineError, OSError) as error:
         raise UserError(f"{file} is no workbook, has a password or is cut short: {error}") from error
     return {sheet.name: _rows(sheet, f"{file}, sheet {sheet.name}", finder) for sheet in sheets if sheet.height}

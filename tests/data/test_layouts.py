@@ -74,6 +74,12 @@ def test_a_sheets_cells_read_as_they_are_shown(tmp_path):
         read(tmp_path, as_workbook(Sheet1=[*rows, [8, "Why?", "#N/A"]]), "a.xlsx")
 
 
+def test_a_sheet_past_the_limit_is_refused(tmp_path):
+    content = as_workbook(Sheet1=[["image", "caption"], *[[]] * 2000, {"XFD": "a stray note"}])
+    with pytest.raises(UserError, match="spans 32,800,768 cells, and the limit is 20,000,000"):
+        read(tmp_path, content, "a.xlsx")
+
+
 def test_of_two_tables_in_a_file_the_user_chooses(tmp_path, said):
     sheets = {name: [["image", "caption"], ["1.jpg", name]] for name in ("old", "new")}
     keys = {name: [{"image": "1.jpg", "caption": name}] for name in sheets}

@@ -51,6 +51,7 @@ class Lists:
     def __init__(self, separator: str | None) -> None:
         self._separator = separator
         self.are_all_lists = True
+        self.listlike = ""  # A string of JSON that may have been meant as a list.
 
     def texts(self, cell: Any, column: str, is_json: bool) -> list[str]:
         """Takes one text, a list, a list as JSON or Python prints it, or separated texts. Blanks keep their places."""
@@ -59,6 +60,7 @@ class Lists:
             return _items(cell if isinstance(cell, list | tuple) else [cell])
         if cell.startswith("[") and (items := printed_list(cell)) is not None:
             if is_json:
+                self.listlike = self.listlike or cell
                 return _items([cell])
             return _items(items) if _LIST_OF_TEXT.search(cell) else [Bracketed(text_of(cell))]
         if cell.startswith(("['", '["', "[{")) and not is_json:

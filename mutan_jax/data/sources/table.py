@@ -109,6 +109,8 @@ class _Reader:
         for entry in entries:
             entry.texts, entry.answers = self._lists.settled(entry.texts), self._lists.settled(entry.answers)
         self._say_columns(inferred)
+        if listlike := self._lists.listlike:
+            logger.warning("JSON has lists of its own, so a string such as %s is one text", f"{listlike!r:.60}")
         self._require_fitting_text()
         _number(entries, self.asks)
         return entries

@@ -12,6 +12,7 @@ from mutan_jax.data.sources.options import Options
 from mutan_jax.data.sources.rows import Parts, Row
 from mutan_jax.errors import UserError
 
+_MOST_CELLS = 20_000_000
 _DIGITS = 15  # All that a spreadsheet shows, so that 0.1 + 0.2 is 0.3.
 
 
@@ -28,6 +29,8 @@ def read(file: Path, finder: ColumnFinder, options: Options) -> Parts:
 
 
 def _rows(sheet: CalamineSheet, where: str, finder: ColumnFinder) -> Iterator[Row]:
+    if (cells := (sheet.total_height + 1) * (sheet.total_width + 1)) > _MOST_CELLS:
+        raise UserError(f"{where} spans {cells:,} cells, and the limit is {_MOST_CELLS:,}. Save it as CSV.")
     grid = [list(map(_shown, row)) for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():  # One photo beside all its questions.
         for row in grid[top + 1 : bottom + 1]:

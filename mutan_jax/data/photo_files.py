@@ -29,7 +29,8 @@ def locate_photos(folder: AnyPath, names: Collection[str], any_folder: bool = Fa
     if len(found) < len(names):
         members = (member for archive in sorted(folder.glob("[!.]*.zip")) for member in zipped_files(archive))
         photos = {member.at: member for member in members if member.suffix.lower() in PHOTO_SUFFIXES}
-        found |= _matched([name for name in names if name not in found], photos, folder)
+        paths = _matched([name for name in names if name not in found], list(photos), folder)
+        found |= {name: photos[path] for name, path in (paths if any_folder else _in_usual_folders(paths)).items()}
     return found
 
 
@@ -38,27 +39,28 @@ def locate_files(folder: Path, names: Collection[str], any_folder: bool = False)
 
     Names that give the same folder, or none, mean one folder, unless `any_folder` is set.
     """
-    found = {name: folder / name for name in names if (folder / name).is_file()}
-    if len(found) < len(names):
-        photos = {name: folder / name for name in photos_under(folder)}
-        others = _matched([name for name in names if name not in found], photos, folder)
-        found |= others if any_folder else _beside_their_like(others, found)
-    return found
+    exact = {name: name for name in names if (folder / name).is_file()}
+    others = {}
+    if len(exact) < len(names):
+        others = _matched([name for name in names if name not in exact], photos_under(folder), folder)
+    if others and not any_folder:
+        others = _in_usual_folders(exact | others)
+    return {name: folder / path for name, path in (exact | others).items()}
 
 
-def _beside_their_like(matched: dict[str, Path], exact: dict[str, Path]) -> dict[str, Path]:
-    """Drops each file that is not where most of the others are: it may be a missing photo's mask, or its thumbnail."""
+def _in_usual_folders(paths: dict[str, str]) -> dict[str, str]:
+    """Drops each file that is not where most of its like are: it may be a missing photo's mask, or its thumbnail."""
     family = functools.cache(_family)
-    homes = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
-    for name, file in (exact | matched).items():
-        homes[posixpath.dirname(name)][family(file.parent)] += 1
-    commonest = {given: counts.most_common(1)[0][0] for given, counts in homes.items()}
-    return {name: file for name, file in matched.items() if family(file.parent) == commonest[posixpath.dirname(name)]}
+    places = {name: (posixpath.dirname(name), family(posixpath.dirname(path))) for name, path in paths.items()}
+    usual: dict[str, str] = {}
+    for (given, found), _ in collections.Counter(places.values()).most_common():
+        usual.setdefault(given, found)
+    return {name: paths[name] for name, (given, found) in places.items() if found == usual[given]}
 
 
-def _family(folder: Path) -> str:
+def _family(folder: str) -> str:
     """Is the same for `train2014` and `val2014`, and for `VG_100K` and `VG_100K_2`."""
-    return "/".join(re.sub(r"[\W\d_]", "", without_splits(part)) for part in folder.parts)
+    return "/".join(re.sub(r"[\W\d_]", "", without_splits(part)) for part in folder.split("/"))
 
 
 def namesakes_advice(folder: Path, missing: Sequence[str]) -> str:
@@ -71,10 +73,9 @@ def namesakes_advice(folder: Path, missing: Sequence[str]) -> str:
     return f"Other folders have {first_few(namesakes)}. If those are the photos, give --any-folder."
 
 
-def _matched[File](names: list[str], offered: dict[str, File], folder: Path) -> dict[str, File]:
-    keys = list(offered)
-    places = match_names(names, keys, folder, "Give the folder of the right photos with --images.")
-    return {name: offered[keys[place]] for name, place in places.items()}
+def _matched(names: list[str], offered: list[str], folder: Path) -> dict[str, str]:
+    places = match_names(names, offered, folder, "Give the folder of the right photos with --images.")
+    return {name: offered[place] for name, place in places.items()}
 
 
 def find_photos(folder: Path, names: Sequence[str]) -> list[Path | Zipped]:

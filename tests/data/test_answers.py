@@ -93,6 +93,7 @@ def test_people_who_agree_are_no_choices(tmp_path):
             {"columns": {"choices": ""}},
             "red",
         ),
+        ([NUMBERED | {"label": "colour"}], "'colour' is none of", {"columns": {"choices": ""}}, "blue"),
         ([{"choices": "red|blue", "answer": "red"}], "--separator", {"separator": "|"}, "red"),
         ([{"choices": COLORS, "answers": COLORS}], "every choice is right", {"columns": {"choices": ""}}, "blue"),
         (

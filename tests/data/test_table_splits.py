@@ -66,6 +66,15 @@ def test_a_doubt_about_splits_is_refused(files, message, tmp_path):
         read_source(write(tmp_path, files))
 
 
+def test_what_lies_beside_the_splits_is_no_doubt(tmp_path):
+    files = {f"{split}set.json": f'[{{"image": "{split}.jpg", "caption": "A"}}]' for split in ("train", "test")}
+    others = {"imgid2idx.json": '{"train.jpg": 0}', "imgs/one/copy.json": files["trainset.json"], "test.txt": "a\nb"}
+    assert images_by_split(read_source(write(tmp_path, files | others))) == {
+        "test": ["test.jpg"],
+        "train": ["train.jpg"],
+    }
+
+
 def test_a_lone_file_is_split_anew_only_if_it_is_for_training(tmp_path):
     content = captions(*range(40))
     assert counts(read(tmp_path, content, "validation.csv")) == {"val": 40}

@@ -12,7 +12,7 @@ from mutan_jax.data.sources.columns import ColumnFinder
 from mutan_jax.data.sources.headers import grid_rows
 from mutan_jax.data.sources.options import Options
 from mutan_jax.data.sources.rows import Parts, Row
-from mutan_jax.data.split_names import split_in
+from mutan_jax.data.split_names import split_called
 from mutan_jax.errors import UserError
 from mutan_jax.storage.reading import read_text
 
@@ -75,10 +75,10 @@ def _is_table(content: dict[str, Any], finder: ColumnFinder) -> bool:
     """Whether an object's keys are those of rows or columns, and not of tables."""
     if finder.is_header(tuple(content)) and not any(map(_holds_rows, content.values())):
         return True
-    if all(Name.of(key).suffix for key in content):
-        return True
+    if all(Name.of(key).suffix for key in content):  # Of captions, unless it only numbers the photos.
+        return not all(isinstance(value, str) and value.isdecimal() for value in content.values())
     are_objects = all(isinstance(value, dict) for value in content.values())
-    return are_objects and not any(split_in(key) or _holds_rows(value) for key, value in content.items())
+    return are_objects and not any(split_called(key) or _holds_rows(value) for key, value in content.items())
 
 
 def _holds_rows(value: Any) -> bool:

@@ -5,6 +5,7 @@ import re
 import string
 from collections.abc import Callable, Collection, Sequence
 
+from mutan_jax.data.sources.columns import ColumnFinder
 from mutan_jax.data.sources.entries import Entry
 from mutan_jax.errors import UserError
 
@@ -12,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 _POINTER = re.compile(r"(?:(?:answer|choice|option)[ _]?)?\(?([a-z]|\d{1,2})(?:\.0)?[).:]?", re.IGNORECASE | re.ASCII)
 _LETTERED = re.compile(r"\(?([A-Za-z])[).:]\s+(?=\S)")
+_WRONG_CHOICES = re.compile(r"multiple.?choices|distractor|wrong|incorrect", re.IGNORECASE)
 _WAYS_OUT = "If a cell holds several, give --separator. If they are no choices: --column choices="
 _NUMBERS = [str(number) for number in range(100)]
 
@@ -37,17 +39,21 @@ _READINGS = {
 }
 
 
-def settle_choices(entries: Sequence[Entry], labels: str | None, chosen: Collection[str]) -> None:
-    """Leaves each entry with its choices, and the right ones as its answers. `chosen` are the user's roles."""
+def settle_choices(entries: Sequence[Entry], labels: str | None, finder: ColumnFinder) -> None:
+    """Leaves each entry with its choices, and the right ones as its answers."""
+    chosen = finder.chosen
     if not any(any(entry.choices) for entry in entries) and "choices" not in chosen:
         _find_choices_among_answers(entries, chosen)
     asked = [entry for entry in entries if any(entry.choices)]
+    if not asked and any(entry.label for entry in entries):
+        logger.warning("The questions have no choices, so the column of labels is not used")
     for entry in asked:
         entry.choices = _without_letters(entry.choices)
         right = entry.label if "label" in chosen or len(entry.answers) != 1 else ""
         entry.answers = (right or entry.commonest,) if right or entry.commonest else entry.answers
     labelled = [entry for entry in asked if entry.answers]
-    if labelled and not labels and _are_distractors(labelled):
+    may_be_wrong = any(map(_WRONG_CHOICES.match, finder.names_by_role().get("choices", ())))
+    if may_be_wrong and not labels and _are_distractors(labelled):
         for entry in labelled:
             entry.choices = tuple(sorted({*entry.choices, *entry.answers}))
         labels = "text"
@@ -103,10 +109,9 @@ def _right_choices(entries: Sequence[Entry], labels: str | None) -> list[tuple[s
 
 def _are_distractors(entries: Sequence[Entry]) -> bool:
     """Visual7W lists only the wrong choices."""
-    if any(_by_text(answer, entry.choices) for entry in entries for answer in entry.answers):
-        return False
-    pointers = sum(bool(_POINTER.fullmatch(entry.answers[0])) for entry in entries)
-    return 2 * pointers < len(entries) and all(len(entry.choices) > 1 for entry in entries)
+    labels = [(entry.answers[0], entry.choices) for entry in entries]
+    readable = sum(bool(_POINTER.fullmatch(label) or _by_text(label, choices)) for label, choices in labels)
+    return 2 * readable < len(entries) and all(len(entry.choices) > 1 for entry in entries)
 
 
 def _without_letters(choices: tuple[str, ...]) -> tuple[str, ...]:

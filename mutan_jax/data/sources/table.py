@@ -52,7 +52,7 @@ def collect(tables: Iterable[Table], finder: ColumnFinder, photos: TablePhotos, 
     entries = _without(blank, entries, "has words")
     splits, metric = collections.defaultdict[str, list[Any]](list), None
     if reader.asks:
-        settle_choices(entries, options.labels, finder.chosen)
+        settle_choices(entries, options.labels, finder)
         if not (entries[0].split or reader.unused or any(entry.answers for entry in entries)):
             logger.warning("The questions have no answers, so they are a test split")
             for entry in entries:

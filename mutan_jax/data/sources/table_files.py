@@ -1,5 +1,6 @@
 """Which files, sheets and keys of a source are its tables, and of which splits. All others are named."""
 
+import collections
 import itertools
 import logging
 import os
@@ -40,7 +41,8 @@ def tables_of(source: Path, finder: ColumnFinder, options: Options) -> Iterator[
         parts = _parts(file, finder, options)
         for part, rows in parts.items():
             name = f"{file} ({part})" if len(parts) > 1 else str(file)
-            of_part = split_in(part) if len(parts) > 1 else split_called(part).replace("train", "")
+            of_part = split_in(part) if len(parts) > 1 else split_called(part)
+            of_part = "" if of_part == "train" and len(parts) == len(files) == 1 else of_part
             yield Table(name, rows, split if file in named else of_part or split, file in named, file)
 
 
@@ -66,18 +68,16 @@ def _alone(file: Path, named: dict[Path, str]) -> dict[Path, str]:
 
 def _in_folder(folder: Path, named: dict[Path, str], options: Options) -> dict[Path, str]:
     others = [file for file in _files_in(folder) if not _among(file, named)]
-    splits = _splits_by_name(folder, [file for file in others if _is_layout(file) or file.suffix == ".txt"])
-    # A file that is plainly a split's must be readable. Any other may be a list of classes, or notes.
-    plain = [file for file in splits if _is_layout(file) and (len(splits) == 1 or _is_plainly_a_split(file))]
-    tables = {file: split for file, split in splits.items() if file in plain or _is_table(file, options)}
-    tables = tables or {file: split for file, split in splits.items() if _is_layout(file) and not named}
+    splits = _splits_by_name(folder, others)
+    tables = {file: splits[file] for file in _tables_among(others, options)}
     unnamed = [file for file in tables if not tables[file]]
     if named:
         if len(unnamed) == 1 and "train" not in tables.values():
             tables[unnamed[0]] = "train"
         tables = {file: split for file, split in tables.items() if split and split not in named.values()}
     elif not tables:
-        raise UserError(f"{folder} holds no table. Give its file, or one that ends in {', '.join(LAYOUTS)}.")
+        found = first_few([file.relative_to(folder) for file in others]) or "no file but photos"
+        raise UserError(f"{folder} holds {found}, and no table with the usual columns. Give the table's file.")
     elif unnamed and len(tables) > 1:
         listed = first_few([file.relative_to(folder) for file in unnamed])
         raise UserError(f"{folder} holds several tables, and nothing says the split of {listed}. {_NAME_THEM}")
@@ -94,7 +94,7 @@ def _files_in(folder: Path) -> list[Path]:
     below = [path for level in range(1, _DEPTH + 1) for path in sorted(folder.glob("[!._]*/" * level))]
     below = [path for path in below if not any((each / MANIFEST).exists() for each in {path, path.parent} - {folder})]
     own = _visible(folder)
-    if any(_is_layout(file) and file.suffix != ".json" for file in own):
+    if any(_is_layout(file) and (file.suffix != ".json" or split_in(file.stem)) for file in own):
         below = [path for path in below if split_in(str(path.relative_to(folder)))]
     return own + [file for path in below for file in _visible(path)]
 
@@ -110,10 +110,16 @@ def _splits_by_name(folder: Path, files: list[Path]) -> dict[Path, str]:
     return {file: split_of(file) for file in files}
 
 
-def _is_plainly_a_split(file: Path) -> bool:
-    """Whether its name says so, or it is the only table in a split's folder."""
-    is_alone = not any(_is_layout(other) and other != file for other in file.parent.iterdir())
-    return bool(split_in(file.stem) or _split_of_metadata(file) or (split_called(file.parent.name) and is_alone))
+def _tables_among(files: list[Path], options: Options) -> Iterator[Path]:
+    """A file that is plainly a table must be readable. Any other may be a list of classes, or notes."""
+    in_folder = collections.Counter(file.parent for file in files if _is_layout(file))
+    for file in files:
+        if _is_layout(file):
+            is_alone = in_folder.total() == 1 or (in_folder[file.parent] == 1 and split_called(file.parent.name))
+            if is_alone or split_in(file.stem) or _split_of_metadata(file) or _is_table(file, options):
+                yield file
+        elif file.suffix == ".txt" and (split_in(file.stem) or file.stem == "captions") and _is_table(file, options):
+            yield file
 
 
 def _split_of_metadata(file: Path) -> str:

@@ -15,7 +15,7 @@ from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.sources import table
 from mutan_jax.data.sources.options import Options
 from mutan_jax.data.splits import arranged
-from mutan_jax.text.tokenizer import tokenize
+from mutan_jax.text.tokenizer import has_words
 from mutan_jax.text.vocabulary import Vocabulary, common_words
 from tests import toy
 from tests.data.tables import as_csv, as_lines, as_parquet, read, records
@@ -78,7 +78,7 @@ CELLS = st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from
 
 
 @given(
-    st.lists(CELLS.filter(tokenize), min_size=1, max_size=6),
+    st.lists(CELLS.filter(has_words), min_size=1, max_size=6),
     st.sampled_from(",;\t|"),
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),

@@ -5,8 +5,6 @@ import io
 import json
 import re
 
-import pyarrow as pa
-import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,10 +13,12 @@ from PIL import Image
 from mutan_jax import UserError, inspect, prepare
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.sources import table
+from mutan_jax.data.sources.options import Options
 from mutan_jax.data.splits import arranged
-from mutan_jax.text.tokenizer import tokenize
+from mutan_jax.text.tokenizer import has_words
 from mutan_jax.text.vocabulary import Vocabulary, common_words
 from tests import toy
+from tests.data.tables import as_csv, as_lines, as_parquet, read, records
 
 HEADER = ["image", "question", "answer", "split"]
 WORDS = ["None", "NA", "null", "0", "007", "true"]
@@ -27,31 +27,7 @@ ROWS = [
     ["a b.JPG", 'Is the café open, or "closed"; which?', "fermé", "val"],
     ["7.jpg", "What's the señora's entrée?", "crème brûlée", "test"],
 ]
-
-
-def as_csv(rows=(HEADER, *ROWS), **dialect):
-    text = io.StringIO()
-    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows(rows)
-    return text.getvalue()
-
-
-def as_parquet(records):
-    content = io.BytesIO()
-    pyarrow.parquet.write_table(pa.Table.from_pylist(records), content)
-    return content.getvalue()
-
-
-def as_lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def read(folder, content, name="table.csv", **options):
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return table.read(folder / name, folder / "out/photos", table.Options(**options))
-
-
-def records(source):
-    return [record for split in source.splits.values() for record in split]
+TABLE = [HEADER, *ROWS]
 
 
 def png(color):
@@ -60,21 +36,21 @@ def png(color):
     return content.getvalue()
 
 
-CLEAN, OBJECTS = as_csv(), [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+CLEAN, OBJECTS = as_csv(TABLE), [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 SAVED = {
     "clean.csv": CLEAN,
     "mark and CRLF.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old Mac.csv": CLEAN.replace("\n", "\r"),
     "no final newline.csv": CLEAN.strip(),
     "blank rows.csv": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
-    "semicolons.csv": as_csv(delimiter=";"),
-    "all quoted.csv": as_csv(quoting=csv.QUOTE_ALL),
-    "tabs.tsv": as_csv(delimiter="\t"),
-    "Unicode text.txt": as_csv(delimiter="\t").encode("utf-16"),
+    "semicolons.csv": as_csv(TABLE, delimiter=";"),
+    "all quoted.csv": as_csv(TABLE, quoting=csv.QUOTE_ALL),
+    "tabs.tsv": as_csv(TABLE, delimiter="\t"),
+    "Unicode text.txt": as_csv(TABLE, delimiter="\t").encode("utf-16"),
     "Windows.csv": CLEAN.encode("cp1252"),
     "spaced header.csv": as_csv([[" Image ", "QUESTION ", " Answer", "Split"], *ROWS]),
     "usual names.csv": as_csv([["File Name", "question_text", "label", "subset"], *ROWS]),
-    "title.csv": "sep=;\nMy photos, 2026;;;\n\n" + as_csv(delimiter=";"),
+    "title.csv": "sep=;\nMy photos, 2026;;;\n\n" + as_csv(TABLE, delimiter=";"),
     "empty columns.csv": CLEAN.replace("\n", ",,\n"),
     "index column.csv": as_csv([["", *HEADER], *([9, *row] for row in ROWS)]),
     "joined.csv": b"".join(as_csv([HEADER, *rows]).encode("utf-8-sig") for rows in (ROWS[:2], ROWS[2:])),
@@ -102,7 +78,7 @@ CELLS = st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from
 
 
 @given(
-    st.lists(CELLS.filter(tokenize), min_size=1, max_size=6),
+    st.lists(CELLS.filter(has_words), min_size=1, max_size=6),
     st.sampled_from(",;\t|"),
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
@@ -111,7 +87,7 @@ CELLS = st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from
 def test_any_text_survives_any_dialect(tmp_path_factory, texts, delimiter, end, encoding, order):
     rows = [HEADER, *(["1.jpg", text, "yes", "train"] for text in texts)]
     content = as_csv([[row[n] for n in order] for row in rows], delimiter=delimiter, lineterminator=end)
-    assert [q.question for q in records(read(tmp_path_factory.getbasetemp(), content.encode(encoding)))] == texts
+    assert [q.question for q in records(read(tmp_path_factory.mktemp("dialect"), content.encode(encoding)))] == texts
 
 
 @given(
@@ -156,7 +132,7 @@ def test_without_photos_each_has_one_spelling(tmp_path):
 def test_what_file_names_share_is_not_their_split(tmp_path):
     (tmp_path / "train_test_split_train.csv").write_text("image,caption\n1,A")
     (tmp_path / "train_test_split_test.json").write_text('[{"image": 2, "caption": "B"}]')
-    assert table.read(tmp_path, tmp_path, table.Options()).splits == {"test": [(0, "2", "B")], "train": [(1, "1", "A")]}
+    assert table.read(tmp_path, tmp_path, Options()).splits == {"test": [(0, "2", "B")], "train": [(1, "1", "A")]}
 
 
 @pytest.mark.parametrize(
@@ -203,7 +179,9 @@ TOP = "image,question,answer\n1.jpg,Why?,no\n"
         ("a.csv", "image,captions,,\n1.jpg,A dog,A pup,", ", line 2: expected 2 cells.*each column a name"),
         ("a.csv", "image,question,answer,notes\n1.jpg,Red, or blue?,red,", ", line 2: expected 4 cells"),
         ("a.csv", "image,caption1,caption2\n1.jpg,A dog, running,A pup", ", line 2: expected 3 cells"),
-        ("a.tsv", 'image\tcaption\n1.jpg\t"A dog\n2.jpg\tA TV of 32"', ", line 2: a quote is left open"),
+        ("a.csv", 'image,caption\n1.jpg,"A dog\n2.jpg,A TV of 32"', ", line 2: a quote is left open"),
+        ("a.csv", 'image,caption\n1,"A dog\n2,A TV of 32"', ", line 2: a quote is left open"),
+        ("a.csv", 'caption,image\n"A dog,1.jpg\nA TV of 32",2.jpg', ", line 2: a quote is left open"),
         ("a.csv", "image,question,answer,question2,answer2\n1,A?,a,B?,b", " has .*More than one may hold the question"),
         ("a.csv", "image,question,answers\n1,Why?,\"['red', 'bl\"", ", line 2: the list .* is damaged or cut short"),
         ("a.csv", TOP + '2.jpg,Why?,"no\n3.jpg,Why?,no\n', ", line 3: unexpected end"),
@@ -232,7 +210,7 @@ TOP = "image,question,answer\n1.jpg,Why?,no\n"
         ("a.jsonl", as_lines(OBJECTS)[:-9], ", line 8 is not valid JSON, or is cut short"),
         ("a.jsonl", as_lines([OBJECTS[0] | {"answer": None}]), ", line 1: the question has no answer"),
         ("a.parquet", as_parquet(OBJECTS)[:-9], " is no Parquet file, or is cut short"),
-        ("a.xlsx", b"PK", " is a workbook"),
+        ("a.xlsx", b"PK", " is no workbook"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )

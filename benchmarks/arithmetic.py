@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.measure import apart, median_seconds
 from benchmarks.synthetic import ANSWERS, GRID
-from mutan_jax.nn.precision import matmul
+from mutan_jax.nn.precision import matmul, matmul_precision
 from mutan_jax.training.config import Config
 
 _YARDSTICK = 512, 2400, 2400  # The GRU's matmul.
@@ -65,7 +65,8 @@ def _ours() -> list[float]:
     import jax.numpy as jnp
 
     def rate(dtype: str) -> float:
-        multiply, operands = jax.jit(matmul), (jnp.ones(_YARDSTICK[:2], dtype), jnp.ones(_YARDSTICK[1:], dtype))
+        multiply = jax.jit(matmul_precision(dtype)(matmul))
+        operands = jnp.ones(_YARDSTICK[:2], dtype), jnp.ones(_YARDSTICK[1:], dtype)
         return 2e-9 * math.prod(_YARDSTICK) / median_seconds(lambda: multiply(*operands).block_until_ready())
 
     return [rate("float32"), rate("bfloat16")]

@@ -1,5 +1,6 @@
 """Running each side in a process of its own, so that neither library's threads or memory burden the other."""
 
+import functools
 import multiprocessing
 import os
 import re
@@ -14,10 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+WARMUP = 2  # Steps on a CPU, and passes over all the batches on a GPU.
+_TIMED_PASSES = 9
+
 
 class Cost(NamedTuple):
     seconds: float
-    gigabytes: float  # The peak of resident memory, or on a GPU of its own.
+    gigabytes: float  # The peak of resident memory, or on a GPU of its own, with all the batches.
 
 
 def apart(function: Callable[..., Any], *arguments: Any, huge_pages: bool = True) -> Any:
@@ -52,6 +56,22 @@ def seconds_of(function: Callable[[], Any]) -> float:
 def median_seconds(function: Callable[[], Any], repeats: int = 9) -> float:
     function()
     return statistics.median(seconds_of(function) for _ in range(repeats))
+
+
+def steady_seconds[Batch](
+    step: Callable[[Batch], Any], load: Callable[[int], Batch], count: int, on_gpu: bool
+) -> float:
+    """Returns the time of a step on batches that are loaded beforehand. `step` must wait for its result.
+
+    A GPU's libraries choose kernels anew for each shape, and its steps are short. So there the batches stay loaded, and
+    the result is that of the median pass over them.
+    """
+    if not on_gpu:
+        seconds = [seconds_of(functools.partial(step, load(number))) for number in range(count)]
+        return statistics.fmean(seconds[WARMUP:])
+    batches = list(map(load, range(count)))
+    passes = [seconds_of(lambda: list(map(step, batches))) for _ in range(WARMUP + _TIMED_PASSES)]
+    return statistics.median(passes[WARMUP:]) / count
 
 
 def peak_gigabytes() -> float:

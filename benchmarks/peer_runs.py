@@ -1,7 +1,5 @@
 """Timing the VQA peer in each of its forms. It is handed each batch ready, in its own layout, and imports no JAX."""
 
-import functools
-import statistics
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,20 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.measure import Cost, median_seconds, peak_gigabytes, seconds_of
+from benchmarks.measure import Cost, median_seconds, peak_gigabytes, steady_seconds
 from benchmarks.peer import PackedEncoder, Peer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-WARMUP = 2
 
 
 def best_forms() -> list[tuple[str, ...]]:
     """Returns those worth trying. On a CPU, `nn.GRU` has no kernel of its own."""
-    return [
-        ("bfloat16",),
-        ("bfloat16", "compile"),
-        *[("bfloat16", "cudnn"), ("bfloat16", "cudnn", "compile")] * (DEVICE == "cuda"),
-    ]
+    if DEVICE == "cpu":
+        return [("bfloat16",), ("bfloat16", "compile")]
+    with_cudnn = "bfloat16", "cudnn"
+    return [("bfloat16", "compile"), with_cudnn, (*with_cudnn, "compile"), (*with_cudnn, "compile", "graphs")]
 
 
 def cost_per_batch(sizes: dict[str, Any], batches: Sequence[Path], form: tuple[str, ...], training: bool) -> Cost:
@@ -34,28 +30,28 @@ def cost_per_batch(sizes: dict[str, Any], batches: Sequence[Path], form: tuple[s
     model.to(DEVICE).train(training)
     if "compile" in form:  # Part by part, as the whole would compile anew for each longest question.
         warnings.filterwarnings("ignore", module="torch._dynamo")  # Of the authors' dropout, which it leaves as it is.
-        model.answer = torch.compile(model.answer)
+        model.answer = torch.compile(model.answer, mode="reduce-overhead" if "graphs" in form else None)
         if "cudnn" not in form:
             model.seq2vec.rnn.gru_cell.compile()
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=bool(form) or None)
 
-    def run(tokens: torch.Tensor, features: torch.Tensor, labels: torch.Tensor) -> None:
+    def run(batch: Sequence[torch.Tensor]) -> None:
+        tokens, features, labels = batch
+        optimizer.zero_grad()
         with torch.autocast(DEVICE, torch.bfloat16, "bfloat16" in form), torch.inference_mode(not training):
             logits = model(tokens, features)
         if training:
-            optimizer.zero_grad()
             torch.nn.functional.cross_entropy(logits.float(), labels).backward()
             optimizer.step()
         logits.argmax(-1).cpu()
 
-    def timed(file: Path) -> float:
+    def load(number: int) -> Sequence[torch.Tensor]:
         tokens, features, labels = (
-            torch.from_numpy(np.load(file)[name]).to(DEVICE) for name in ("tokens", "features", "labels")
+            torch.from_numpy(np.load(batches[number])[name]).to(DEVICE) for name in ("tokens", "features", "labels")
         )
-        features = features.movedim(-1, 1).contiguous().float()
-        return seconds_of(functools.partial(run, tokens.long(), features, labels[:, 0].long()))
+        return tokens.long(), features.movedim(-1, 1).contiguous().float(), labels[:, 0].long()
 
-    seconds = statistics.fmean([timed(file) for file in batches][WARMUP:])
+    seconds = steady_seconds(run, load, len(batches), on_gpu=DEVICE == "cuda")
     return Cost(seconds, torch.cuda.max_memory_allocated() / 1e9 if DEVICE == "cuda" else peak_gigabytes())
 
 

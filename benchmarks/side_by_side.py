@@ -31,9 +31,10 @@ def peer_costs(
     }
 
     def cost(form: tuple[str, ...]) -> tuple[Cost, str]:
-        return apart(_peer, "cost_per_batch", sizes, files, form, training, huge_pages=bool(form)), "+".join(
-            form
-        ) or "as published"
+        found = apart(_peer, "cost_per_batch", sizes, files, form, training, huge_pages=bool(form))
+        name = "+".join(form) or "as published"
+        print(f"{'':23}(the peer takes {found.seconds:.3g} s a batch: {name})", flush=True)
+        return found, name
 
     return {"float32": cost(()), "bfloat16": min(map(cost, apart(_peer, "best_forms")))}
 

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.arithmetic import matrix_rates, training_flops
-from benchmarks.measure import Cost, apart, mutan, peak_gigabytes, seconds_of
+from benchmarks.measure import WARMUP, Cost, apart, mutan, peak_gigabytes, steady_seconds
 from benchmarks.side_by_side import DTYPES, HEADER, PRESETS, peer_costs, print_row
 from benchmarks.synthetic import questions_in
+from mutan_jax.aliases import Batch
 from mutan_jax.config import parse_config
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.tasks import start_training
 
-WARMUP, STEPS = 2, 12
+STEPS = 12
 
 
 def command(scratch: Path) -> None:
@@ -62,14 +63,16 @@ def _of_the_step(preset: str, dtype: str, data: Path) -> Cost:
     from mutan_jax import create_state, train_step
 
     task, key = start_training(parse_config(preset, {"dtype": dtype}), [Dataset(data)]), jax.random.key(0)
-    states, seconds = [create_state(task.init(key), optax.adam(1e-4), key)], []
-    step = jax.jit(train_step, static_argnums=2, donate_argnums=0)
-    for number in range(STEPS):
-        batch = jax.block_until_ready(jax.device_put(task.batch(number)))
-        seconds.append(
-            seconds_of(
-                lambda batch=batch: states.append(jax.block_until_ready(step(states.pop(), batch, task.loss))[0])
-            )
-        )
+    state = create_state(task.init(key), optax.adam(1e-4), key)
+    compiled = jax.jit(train_step, static_argnums=2, donate_argnums=0)
+
+    def step(batch: Batch) -> None:
+        nonlocal state
+        state, _ = jax.block_until_ready(compiled(state, batch, task.loss))
+
+    def load(number: int) -> Batch:
+        return jax.block_until_ready(jax.device_put(task.batch(number)))
+
+    seconds = steady_seconds(step, load, STEPS, on_gpu=jax.default_backend() != "cpu")
     on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e9
-    return Cost(statistics.fmean(seconds[WARMUP:]), on_device or peak_gigabytes())
+    return Cost(seconds, on_device or peak_gigabytes())

@@ -17,13 +17,14 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, PyTree
 
 from mutan_jax.aliases import Batch
-from mutan_jax.nn.collectives import psum
+from mutan_jax.nn.collectives import all_gather, psum
 from mutan_jax.nn.precision import matmul_precision
 from mutan_jax.parallel.devices import BATCH_AXIS
 from mutan_jax.training.checkpoints import Checkpoint
 from mutan_jax.training.config import Config
 from mutan_jax.training.step import TrainState, Variables, apply_gradients, local_gradients
 from mutan_jax.training.task import Trainable
+from mutan_jax.training.word_table import is_sharded_table, with_sharded_table
 
 _WHOLE, _BY_DEVICE = PartitionSpec(), PartitionSpec(BATCH_AXIS)
 
@@ -139,11 +140,11 @@ class ParallelStep:
             batch["features"] = inputs.table[batch["features"]].reshape(-1, *self._task.store.shape)
         batch["valid"] = batch["places"] < self._config.batch_size
         parts = 1 if self._task.relates_rows else self._config.accumulation
-        whole = self._gathered(state) if self._params_sharded else state
+        whole = self._for_the_loss(state, len(batch["places"])) if self._params_sharded else state
         gradients, means = local_gradients(whole, batch, self._task.loss, BATCH_AXIS, parts, batch["places"])
         if self._shards == 1:
             return apply_gradients(state, psum(gradients, BATCH_AXIS)), means
-        gradients = jax.lax.psum_scatter(self._flat(gradients), BATCH_AXIS, tiled=True)
+        gradients = jax.tree.map(self._summed_shard, gradients, is_leaf=is_sharded_table)
         if self._params_sharded:
             return apply_gradients(state, gradients), means
         own = jax.tree.map(self._own_shard, self._flat(state.variables["params"]))
@@ -172,9 +173,22 @@ class ParallelStep:
     def _own_shard(self, flat: Array) -> Array:
         return flat.reshape(self._shards, -1)[jax.lax.axis_index(BATCH_AXIS)]
 
+    def _summed_shard(self, gradient: Any) -> Array:
+        if is_sharded_table(gradient):
+            return gradient.shard
+        return jax.lax.psum_scatter(self._flat(gradient), BATCH_AXIS, tiled=True)
+
+    def _for_the_loss(self, state: TrainState, own_rows: int) -> TrainState:
+        shards, shapes = state.variables["params"], self.saved["variables"]["params"]
+        marked = with_sharded_table(shards, shapes, self._config, own_rows * self._shards, self._shards)
+        return self._gathered(_with_params(state, marked))
+
     def _gathered(self, state: TrainState) -> TrainState:
-        flat = jax.lax.all_gather(state.variables["params"], BATCH_AXIS, tiled=True)
-        return _with_params(state, jax.tree.map(_shaped, flat, self.saved["variables"]["params"]))
+        def whole(shard: Any, shape: jax.ShapeDtypeStruct) -> Any:
+            return shard if is_sharded_table(shard) else _shaped(all_gather(shard, BATCH_AXIS), shape)
+
+        shards, shapes = state.variables["params"], self.saved["variables"]["params"]
+        return _with_params(state, jax.tree.map(whole, shards, shapes, is_leaf=is_sharded_table))
 
     def _unflattened(self, trees: dict[str, PyTree]) -> dict[str, PyTree]:
         return {

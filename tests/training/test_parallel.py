@@ -95,7 +95,15 @@ def test_a_run_moves_from_one_device_to_two_hosts_and_back(data_of, alone, tmp_p
         np.testing.assert_allclose(curve(tmp_path / name), curve(alone[name]), atol=1e-4, rtol=0)
 
 
-def test_a_host_reads_only_its_own_part_of_the_store_and_then_feeds_next_to_nothing(tmp_path):
+@pytest.mark.parametrize(
+    ("devices", "rows_read"),
+    [
+        (2, [[*range(40, 44), *range(20)], [*range(44, 48), *range(20, 40)]]),
+        pytest.param(8, [[*range(40, 48), *range(40)]], marks=pytest.mark.slow),
+    ],
+    ids=["two hosts", "eight devices"],
+)
+def test_a_host_reads_only_its_own_part_of_the_store_and_then_feeds_next_to_nothing(devices, rows_read, tmp_path):
     """No device has room for more than 12 of the 40 grids."""
     rows = [f"{n}.jpg,Is it {n % 7}?,{n % 3},{'train' if n < 40 else 'val'}" for n in range(48) for _ in range(3)]
     (tmp_path / "table.csv").write_text("\n".join(["image,question,answer,split", *rows]))
@@ -112,8 +120,7 @@ FeatureStore.gather = lambda self, rows: read.extend(rows.tolist()) or gather(se
 mutan_jax.train("tiny_vqa", {str(data.folder)!r}, {str(tmp_path / "run")!r}, {settings | {"features_gb": 0.01}})
 print(read)
 """
-    first, second = map(json.loads, run_program(program, hosts=2, devices=2))
-    assert (first, second) == ([*range(40, 44), *range(20)], [*range(44, 48), *range(20, 40)])
+    assert list(map(json.loads, run_program(program, len(rows_read), devices))) == rows_read
     assert 0 < max(fed for _, fed in curve(tmp_path / "run", "fed_bytes")) < 0.001 * 32 * grids[0].nbytes
     mutan_jax.train("tiny_vqa", data.folder, tmp_path / "fed", settings)
     assert curve(tmp_path / "fed", "fed_bytes")[0][1] == pytest.approx(32 * grids[0].nbytes, rel=1e-3)

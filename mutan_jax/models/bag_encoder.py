@@ -1,5 +1,7 @@
 """The bag of words."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -8,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from mutan_jax.models.encoder import Encoder
 from mutan_jax.nn.dropout import Dropout, Keys
 from mutan_jax.nn.fields import Rate, Size
+from mutan_jax.nn.sharded_table import ShardedTable
 
 
 class BagEncoder(Encoder):
@@ -17,12 +20,16 @@ class BagEncoder(Encoder):
         dropout: the rate at which whole words are left out.
     """
 
+    takes_sharded_table: ClassVar[bool] = True
+
     size: Size = 300
     dropout: Rate = 0.0
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, tokens: Int[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch size"]:
-        table = self.param("embedding", nn.initializers.normal(0.1), (self.words, self.size), jnp.float32)
         present = Dropout(self.dropout, name="dropout")((tokens != 0).astype(jnp.float32), keys)
+        if isinstance(held := self.get_variable("params", "embedding"), ShardedTable):
+            return held.weighted_sums(tokens, present).astype(self.dtype)
+        table = self.param("embedding", nn.initializers.normal(0.1), (self.words, self.size), jnp.float32)
         return jnp.einsum("bt,bte->be", present, jnp.take(table, tokens, axis=0)).astype(self.dtype)

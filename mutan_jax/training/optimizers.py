@@ -4,6 +4,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import PyTree
 
@@ -11,11 +12,16 @@ from mutan_jax.nn.collectives import psum
 from mutan_jax.nn.fields import Count, NonNegative, Positive
 from mutan_jax.training.sections import Section
 
+_BETAS = 0.9, 0.999  # Adam's own.
+_LEAST_BETAS = 0.7, 0.9
+_EPOCHS_REMEMBERED = 1, 3
+
 
 class Optimizer(Section):
     name: Literal["adam", "sgd", "rmsprop"] = "adam"
     learning_rate: Positive = 1e-4
     base_batch_size: Count = 0
+    batch_rule: Literal["rate_and_betas", "rate"] = "rate_and_betas"
     schedule: Literal["constant", "cosine", "linear"] = "constant"
     warmup_steps: Count = 0
     weight_decay: NonNegative = 0.0
@@ -37,9 +43,20 @@ class Optimizer(Section):
             [optax.linear_schedule(0, peak, self.warmup_steps), after_warmup], [self.warmup_steps]
         )
 
-    def build(self, schedule: optax.Schedule, axis_name: str | None = None) -> optax.GradientTransformation:
+    def betas(self, batch_size: int, examples: int) -> tuple[float, float]:
+        """A large batch leaves an epoch few steps. Adam would then divide by the large first gradients to the end."""
+        if self.batch_rule == "rate" or not 0 < self.base_batch_size < batch_size:
+            return _BETAS
+        wanted = (1 - batch_size / (epochs * examples) for epochs in _EPOCHS_REMEMBERED)
+        first, second = np.clip(list(wanted), _LEAST_BETAS, _BETAS).tolist()
+        return first, second
+
+    def build(
+        self, schedule: optax.Schedule, betas: tuple[float, float], axis_name: str | None = None
+    ) -> optax.GradientTransformation:
         """Weight decay is decoupled from the gradient, so `adam` with it is AdamW. `axis_name` is that of shards."""
-        direction = {"adam": optax.scale_by_adam(), "rmsprop": optax.scale_by_rms(), "sgd": optax.trace(decay=0.9)}
+        adam = optax.scale_by_adam(*betas)
+        direction = {"adam": adam, "rmsprop": optax.scale_by_rms(), "sgd": optax.trace(decay=0.9)}
         return optax.chain(
             _clip(self.clip_norm, axis_name) if self.clip_norm else optax.identity(),
             direction[self.name],

@@ -67,7 +67,8 @@ class ParallelStep:
         self._task, self._config, self.mesh = task, config, mesh
         self._shards = 1 if config.parallel == "pmap" else mesh.size
         self._params_sharded = config.parallel == "fsdp" and self._shards > 1
-        self._optimizer = config.optimizer.build(schedule, BATCH_AXIS if self._shards > 1 else None)
+        betas = config.optimizer.betas(config.batch_size, len(task.feature_rows))
+        self._optimizer = config.optimizer.build(schedule, betas, BATCH_AXIS if self._shards > 1 else None)
         self._whole = NamedSharding(mesh, _WHOLE)
         variables = task.template()
         self.saved = {

@@ -44,8 +44,8 @@ def test_a_plan_for_a_data_set_follows_its_placement(data, mutan):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("preset", "chips", "most", "parameters"),
-    [("mutan_att_pod", 32, 6, 38.2e6), ("mutan_att_pod", 8, 10, 38.2e6), ("coco_pod", 32, 3.3, 25e6)],
+    ("preset", "chips", "most", "parameters"),  # Those that cross the network.
+    [("mutan_att_pod", 32, 6, 38.2e6), ("mutan_att_pod", 8, 10, 38.2e6), ("coco_pod", 32, 3, 5.7e6)],
 )
 def test_a_pod_does_not_wait_for_its_hosts(preset, chips, most, parameters):
     report = mutan_jax.plan(preset, f"v5e-{chips}")

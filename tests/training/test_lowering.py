@@ -59,10 +59,13 @@ def reduced_values(program, collective):
 def test_the_step_lowers_for_tpu_and_cuda_sums_its_gradients_and_never_calls_the_host(preset, mode, chips):
     step, trace = traced(preset, abstract_mesh(chips), {"parallel": mode})
     parameters = values_in(step.saved["variables"]["params"])
+    # For the word vectors of `coco_pod`, each row's sum is reduced in place of the table's gradient.
+    rows = chips * trace.args_info[0][1].block["places"].shape[-1]
+    reduced = parameters + (rows - 26_001) * 768 * (preset == "coco_pod")
     for platform in ("tpu", "cuda"):
         program = trace.lower(lowering_platforms=(platform,)).as_text()
         assert f"mhlo.num_partitions = {chips} " in program
-        assert parameters <= reduced_values(program, "reduce_scatter") < parameters + 100 * chips + 10**5
+        assert reduced <= reduced_values(program, "reduce_scatter") < reduced + 100 * chips + 10**5
         assert not re.findall(r"callback|optimization_barrier_|stablehlo\.(?:send|recv|infeed|outfeed)", program)
     sharded = [step.template.optimizer_state, step.template.variables["params"] if mode == "fsdp" else ()]
     on_a_chip = sum(math.prod(x.sharding.shard_shape(x.shape)) for x in jax.tree.leaves(sharded))

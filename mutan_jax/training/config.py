@@ -119,7 +119,12 @@ class Config(Section):
     @property
     def runs_tower(self) -> bool:
         """Whether the model takes its tower's tokens, in place of embeddings that are cached."""
-        return getattr(self.encoder, "train_layers", 0) > 0
+        return getattr(self.encoder, "train_layers", 0) > 0 or self.reads_each_word
+
+    @property
+    def reads_each_word(self) -> bool:
+        """Whether the model takes a vector for each word from its encoder."""
+        return False
 
     @property
     def compares_towers(self) -> bool:

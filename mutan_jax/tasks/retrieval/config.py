@@ -64,8 +64,8 @@ class RetrievalConfig(Config):
         return self.model.matcher.kind in ("cosine", "residual")
 
     @property
-    def runs_tower(self) -> bool:
-        return super().runs_tower or self.model.matcher.kind == "alignment"
+    def reads_each_word(self) -> bool:
+        return self.model.matcher.kind == "alignment"
 
     def is_part_of(self, other: Self) -> bool:
         return self.model.matcher.kind == "cosine" and other.compares_towers

@@ -97,4 +97,6 @@ def _in_effect(before: Config, after: Config, keys: Collection[str]) -> Config:
         reason = after.why_unused(key)
         if reason and (key in changed or key not in after.dotted()):
             raise UserError(f"The config key {key} would have no effect, as {reason}. Leave it out.")
+    if "text.max_words" in keys and "text.max_words_grows" not in keys:
+        after = after.override({"text.max_words_grows": False})
     return dataclasses.replace(after, steps=0) if "epochs" in keys and "steps" not in keys else after

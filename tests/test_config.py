@@ -113,3 +113,9 @@ def test_a_field_is_checked_by_its_own_type_and_not_by_its_name(monkeypatch):
     assert load_config("mutan_att", {"model.fusion": fusion}).model.fusion.to_dict().items() >= fusion.items()
     with pytest.raises(UserError, match=r"model\.fusion\.dropout must be at least 0 and below 1"):
         load_config("mutan_att", {"model.fusion": {"kind": "mine", "dropout": 5}})
+
+
+@pytest.mark.parametrize("key", ["optimizer.lr", "lr"])
+def test_a_usual_short_name_leads_to_its_key(key):
+    with pytest.raises(UserError, match=r"optimizer\.learning_rate'?[?.]$"):
+        load_config("tiny_vqa", {key: 0.1})

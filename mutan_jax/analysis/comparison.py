@@ -17,7 +17,9 @@ _RESAMPLES = 5000
 def compare(first: VqaRun, second: VqaRun, data: PathLike | None = None, split: str | None = None) -> Report:
     """Returns both accuracies, the `difference` of the first less the second, and its 95% `interval`."""
     scored, members = open_split([first, second], data, split)
-    scores = np.array([first.spec.score_each(likeliest_answers([member]), scored) for member in members])
+    scores = np.array(
+        [first.spec.score_each(likeliest_answers([member], scored.examples), scored) for member in members]
+    )
 
     def of_some(chosen: np.ndarray) -> Report:
         a, b = scores[:, chosen]

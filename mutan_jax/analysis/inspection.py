@@ -15,11 +15,12 @@ from mutan_jax.features.store import store_folder, store_names, store_summary
 from mutan_jax.fusion.costs import count_values
 from mutan_jax.runs.folder import find_run
 from mutan_jax.runs.record import MANIFEST
+from mutan_jax.runs.start import starting_vocabulary, with_fitting_max_words
 from mutan_jax.runs.training import Start
 from mutan_jax.runs.weights import saved_steps
 from mutan_jax.storage.paths import AnyPath, PathLike
 from mutan_jax.tasks import TASKS
-from mutan_jax.text.vocabulary import Vocabulary, common_words
+from mutan_jax.text.vocabulary import Vocabulary
 from mutan_jax.training.config import Config
 from mutan_jax.workflows.load import read_record
 
@@ -43,8 +44,9 @@ def inspect(folder: PathLike, data: PathLike | None = None, rows: int = 3) -> Re
     task = TASKS[dataset.task]
     config, vocabulary = task.config(task=dataset.task), None
     if "train" in dataset.counts:
-        words = common_words(dataset.split("train")[dataset.kind.text].to_pylist(), config.text.min_word_count)
-        vocabulary = Vocabulary(words, task.training.select(config, [dataset], Start())[1])
+        sentences = dataset.split("train")[dataset.kind.text].to_pylist()
+        vocabulary = starting_vocabulary(config, sentences, task.training.select(config, [dataset], Start())[1], None)
+        config = with_fitting_max_words(config, vocabulary, sentences)
     return {"data": _of_dataset(dataset, config, vocabulary, rows)}
 
 

@@ -49,7 +49,7 @@ def accuracy_by_rank(
         if kind not in rows:
             raise unknown("type of question", kind, rows)
     masked = (member._replace(variables=with_rank_mask(run.variables, mask, part)) for mask in masks)
-    scores = np.array([run.spec.score_each(likeliest_answers([each]), scored) for each in masked])
+    scores = np.array([run.spec.score_each(likeliest_answers([each], scored.examples), scored) for each in masked])
 
     def of_some(chosen: np.ndarray) -> Report:
         together, *alone = scores[:, chosen].mean(axis=1).tolist()

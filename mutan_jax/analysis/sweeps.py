@@ -187,7 +187,7 @@ def _summary(results: Sequence[Report | None]) -> Report:
 def _overlap(results: Sequence[Report]) -> Report:
     """Every seed learns from the same photos."""
     report = results[0]["report"]
-    overlap = {key: report[key] for key in ("left_out", "seen") if key in report}
+    overlap = {key: report[key] for key in ("left_out", "seen", "damaged") if key in report}
     if "unseen" in report:
         images, count = report["unseen"]["images"], report["unseen"]["count"]
         mean = statistics.fmean(result["unseen_score"] for result in results) if count else None

@@ -72,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--relu", choices=["before", "after"], help="where to take a ResNet's features (default: before the last ReLU)")
     add("--stages", type=int, help="how many of the ResNet's last stages give channels (default: 1)")
     add("--name", **_NAME)
+    add("--skip-damaged", action="store_true", help="go without the photos that cannot be read")
 
     add = command(commands.import_features)
     add("data", metavar="DATA", help="a prepared data set")
@@ -80,6 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--origin", metavar="NAME", help="of the backbone and preprocessing, for runs to check (default: a digest)")
     add("--channels", choices=["first", "last"], help="where the shape leaves it open")
     add("--pooled", action="store_true", help="keep only the mean of each image's regions")
+    add("--name", **_NAME)
 
     add = command(commands.inspect)
     add("folder", metavar="DATA_OR_RUN", help="a data set or a run")

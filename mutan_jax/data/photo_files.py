@@ -18,7 +18,7 @@ from mutan_jax.errors import UserError, first_few
 from mutan_jax.storage.paths import AnyPath, Zipped
 from mutan_jax.storage.reading import read_bytes, zipped_files
 
-UNKNOWN = 0  # In place of a digest.
+UNKNOWN, DAMAGED = 0, 1  # In place of a digest.
 
 
 def locate_photos(folder: AnyPath, names: Collection[str], any_folder: bool = False) -> dict[str, Path | Zipped]:

@@ -1,7 +1,8 @@
 """Running a backbone over photos: all of a data set's, or the one that a question is about."""
 
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree, UInt8
+from PIL import Image
 from tqdm import tqdm
 
 from mutan_jax.aliases import Origin
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.data.photo_files import file_digests, find_photos, photos_at_hand
-from mutan_jax.errors import UserError
+from mutan_jax.data.photo_files import DAMAGED, file_digests, find_photos, photos_at_hand
+from mutan_jax.errors import UserError, first_few
 from mutan_jax.features.backbones import OPTIONS, load_backbone
-from mutan_jax.features.framing import Fit
+from mutan_jax.features.framing import Framing
 from mutan_jax.features.origins import describe, same_origin
 from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.features.store import store_folder
@@ -31,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 MIN_SIZE, MAX_SIZE = 32, 2048
 _PIXELS_ON_AN_ACCELERATOR = 32 * 448**2
+
+type Loader = Callable[[Photo, Framing], Image.Image]
 
 
 class Extractor:
@@ -67,14 +71,32 @@ class Extractor:
         pixels_per_device = self._backbone.pixels_in_cache if for_cpu() else _PIXELS_ON_AN_ACCELERATOR
         return max(1, min(photos, jax.local_device_count() * max(1, pixels_per_device // self.size**2)))
 
-    def __call__(self, photos: Sequence[Photo], framed: bool = False) -> Iterator[dict[str, np.ndarray]]:
+    def __call__(self, photos: Sequence[Photo], load: Loader = load_photo) -> Iterator[dict[str, np.ndarray]]:
         """Yields batches of features. Threads decode the next photos while the devices work."""
-        size, framing = self.batch_size(len(photos)), Fit(self.size) if framed else self.framing
+        size = self.batch_size(len(photos))
         with ThreadPoolExecutor() as pool:
             chunks = devices.slices(photos, size)
-            decoding = ([pool.submit(load_photo, photo, framing) for photo in chunk] for chunk in chunks)
+            decoding = ([pool.submit(load, photo, self.framing) for photo in chunk] for chunk in chunks)
             batches = (np.stack([photo.result() for photo in chunk]) for chunk in devices.ahead(decoding, 2))
             yield from devices.map_batches(self._compiled, self._params, batches, size)
+
+    def of_readable(self, photos: Sequence[Photo]) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+        """Also yields which photos of each batch could be read. Each other one is named, and gets zeros."""
+        damaged: set[int] = set()
+
+        def load(photo: Photo, framing: Framing) -> Image.Image:
+            try:
+                return load_photo(photo, framing)
+            except UserError as error:
+                logger.warning("%s", error)
+                damaged.add(id(photo))
+                return Image.new("RGB", (self.size, self.size))
+
+        for batch, features in zip(
+            devices.slices(photos, self.batch_size(len(photos))), self(photos, load), strict=True
+        ):
+            read = np.array([id(photo) not in damaged for photo in batch])
+            yield features if read.all() else jax.tree.map(lambda x, read=read: (x.T * read).T, features), read
 
     def _features(self, params: PyTree, pixels: UInt8[Array, "batch size size 3"]) -> dict[str, Array]:
         features = self._backbone.features(params, pixels / 255)
@@ -90,6 +112,7 @@ def extract(
     relu: str | None = None,
     stages: int | None = None,
     name: str = "",
+    skip_damaged: bool = False,
 ) -> None:
     """Computes the features of a data set's photos. A repeated call does those that are missing or changed.
 
@@ -104,6 +127,7 @@ def extract(
         relu: take a ResNet's features `before` its last ReLU, the default, or `after` it.
         stages: how many of a ResNet's last stages give channels. By default one.
         name: that of this set of features, where a data set has several. A config picks it with `features.name`.
+        skip_damaged: go without the photos that cannot be read. Their examples are then neither learnt nor scored.
     """
     with hosts.together():
         dataset, kinds = Dataset(local_data(data)), ["pooled"] if pooled else ["grid", "pooled", "aligned"]
@@ -126,8 +150,23 @@ def extract(
             photos = find_photos(folder, writer.missing)
         with hosts.together(), tqdm(desc="extract", total=len(photos), unit=" photos", disable=None) as bar:
             batches = devices.slices(photos, extractor.batch_size(len(photos)))
-            for batch, features in zip(batches, extractor(photos), strict=True):
-                writer.append(features, file_digests(batch))
+            for batch, (features, read) in zip(batches, extractor.of_readable(photos), strict=True):
+                digests = np.full(len(batch), DAMAGED, np.uint64)
+                digests[read] = file_digests(list(itertools.compress(batch, read)))
+                writer.append(features, digests)
                 bar.update(len(batch))
+        _settle_damaged(writer.damaged(), len(names), skip_damaged)
         writer.finish()
     logger.info("Extracted %s: %s", store, extractor.shapes())
+
+
+def _settle_damaged(damaged: list[str], total: int, skip: bool) -> None:
+    problem = f"{len(damaged):,} of {total:,} photos cannot be read: {first_few(damaged)}."
+    if len(damaged) == total:
+        raise UserError(problem)
+    if damaged and not skip:
+        raise UserError(
+            f"{problem} All others are stored. Replace these and repeat the command, or add --skip-damaged."
+        )
+    if damaged:
+        logger.warning("%s Their examples will be left out.", problem)

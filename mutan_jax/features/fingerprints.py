@@ -14,7 +14,7 @@ from jaxtyping import Bool, UInt64
 
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.names import Name
-from mutan_jax.data.photo_files import UNKNOWN, digest_of, file_digests, photos_at_hand
+from mutan_jax.data.photo_files import DAMAGED, UNKNOWN, digest_of, file_digests, photos_at_hand
 from mutan_jax.features.store import POOLED, SOURCE, FeatureStore, row_digests
 from mutan_jax.parallel.devices import slices
 
@@ -43,6 +43,7 @@ def fingerprints(dataset: Dataset, store: FeatureStore, images: Sequence[str]) -
         files[files == UNKNOWN] = file_digests(list(map(photos_at_hand(dataset.photos, unknown).get, unknown)))
     coco_ids = ((dataset.coco_ids or {}).get(name, Name.of(name).coco_id) for name in images)
     in_coco = np.array([UNKNOWN if id_ is None else digest_of(b"COCO %d" % id_) for id_ in coco_ids], np.uint64)
+    stored = stored & (files != DAMAGED)
     return np.stack([files * stored, features * stored, in_coco], axis=1)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mutan_jax.aliases import Manifest, Origin
 from mutan_jax.data.dataset import Dataset
-from mutan_jax.data.photo_files import UNKNOWN, digest_of
+from mutan_jax.data.photo_files import DAMAGED, UNKNOWN, digest_of
 from mutan_jax.errors import UserError
 from mutan_jax.features.origins import feature_facts, same_origin
 from mutan_jax.features.shards import DIGESTS, DTYPE, Shard, aligned_empty, runs_between, shards_of
@@ -51,6 +51,7 @@ class FeatureStore:
         self._shard_rows: int = manifest["shard_rows"]
         self._shards = _map_shards(folder, lambda shard: shard.open(), shards_of(folder, manifest, kind))
         self.digests = stored_digests(folder, manifest)
+        self.damaged = damaged_images(self.images, self.digests)  # `extract` has skipped them. Their rows are zeros.
 
     def of_kind(self, kind: str) -> FeatureStore:
         return self if kind == self.kind else FeatureStore(self.folder, kind)
@@ -118,6 +119,10 @@ def stored_digests(folder: AnyPath, manifest: Manifest) -> np.ndarray:
         return np.load(io.BytesIO(read_bytes(shard.file)))
 
     return np.concatenate(_map_shards(folder, read, shards_of(folder, manifest, DIGESTS)))
+
+
+def damaged_images(images: Sequence[str], digests: np.ndarray) -> list[str]:
+    return [images[row] for row in np.flatnonzero(digests[:, SOURCE] == DAMAGED)]
 
 
 def read_store_manifest(file: AnyPath) -> Manifest:

@@ -20,6 +20,7 @@ from mutan_jax.features.store import (
     PENDING,
     POOLED,
     SOURCE,
+    damaged_images,
     manifest_file,
     read_store_manifest,
     row_digests,
@@ -69,7 +70,7 @@ class StoreWriter:
         }
         with hosts.together():
             earlier = _earlier_manifest(folder, manifest)
-        manifest = earlier or manifest
+        self._manifest = manifest = earlier or manifest
         self._images, self._shard_rows = images, manifest["shard_rows"]
         self._shards = {kind: shards_of(folder, manifest, kind) for kind in [*shapes, DIGESTS]}
         to_write = []
@@ -106,6 +107,11 @@ class StoreWriter:
             for kind, array in arrays.items():
                 self._shards[kind][shards[start]].write(offsets[start], array[start:stop])
         del self._rows[:count], self.missing[:count]
+
+    def damaged(self) -> list[str]:
+        """Names the photos that could not be read, once every host has written its part."""
+        hosts.gather(None)
+        return damaged_images(self._images, stored_digests(self._folder, self._manifest))
 
     def finish(self) -> None:
         """Completes the store, once every host has written its part."""

@@ -5,6 +5,7 @@ from mutan_jax.aliases import Report
 _NOTES = {
     "left_out": "Left out: {count:,} examples on {images:,} photos that the model learnt from.",
     "seen": "Seen: {count:,} of the examples scored are on {images:,} photos that the model learnt from.",
+    "damaged": "Left out: {count:,} examples on {images:,} photos that could not be read.",
 }
 
 

@@ -53,17 +53,22 @@ def recovered(learnt: Learnt, dataset: Dataset, store: FeatureStore) -> Learnt:
 
 @dataclasses.dataclass(frozen=True)
 class Overlap:
-    """The images of a split that a model has learnt from: those that are `seen` but scored, and those `left_out`."""
+    """The images of a split that a model has learnt from: those that are `seen` but scored, and those `left_out`.
+
+    The `damaged` have no features, and are not scored either.
+    """
 
     seen: frozenset[str] = frozenset()
     left_out: frozenset[str] = frozenset()
+    damaged: frozenset[str] = frozenset()
 
     @classmethod
     def of(
         cls, dataset: Dataset, store: FeatureStore, split: str, learnt: Learnt, allowed: Collection[str] = ()
     ) -> Overlap:
         """The photos of the `allowed` splits are scored all the same, as are those that the source's splits share."""
-        images = np.array(dataset.images(split), object)
+        damaged = frozenset(store.damaged).intersection(dataset.images(split))
+        images = np.array([image for image in dataset.images(split) if image not in damaged], object)
         photos = fingerprints(dataset, store, images.tolist())
         if dataset.is_given(split):
             others = (keys_of(dataset, other) for other in ("train", "val") if other != split)
@@ -73,12 +78,13 @@ class Overlap:
             return among(photos, map(learnt.get, keys)) | bool(keys & keys_of(dataset, split))
 
         seen, left_out = learnt_in(set(learnt)), learnt_in(set(learnt).difference(allowed))
-        return cls(frozenset(images[seen & ~left_out]), frozenset(images[left_out]))
+        return cls(frozenset(images[seen & ~left_out]), frozenset(images[left_out]), damaged)
 
     def __or__(self, other: Overlap) -> Overlap:
         """Is the overlap of two models that are scored together."""
-        left_out = self.left_out | other.left_out
-        return Overlap((self.seen | other.seen) - left_out, left_out)
+        damaged = self.damaged | other.damaged
+        left_out = (self.left_out | other.left_out) - damaged
+        return Overlap((self.seen | other.seen) - left_out - damaged, left_out, damaged)
 
 
 class ScoredSplit:
@@ -90,7 +96,10 @@ class ScoredSplit:
     """
 
     def __init__(self, dataset: Dataset, split: str, overlap: Overlap, advice: str) -> None:
-        whole = dataset.split(split)
+        damaged = on_images(dataset.split(split), overlap.damaged)
+        whole = without_images(dataset.split(split), overlap.damaged)
+        if not len(whole):
+            raise UserError(f"No photo of the {split} split of {dataset.folder} could be read.")
         left_out = on_images(whole, overlap.left_out)
         if left_out.all():
             raise UserError(
@@ -102,8 +111,8 @@ class ScoredSplit:
         self.unseen = ~on_images(self.examples, overlap.seen)
         self._counts = {
             name: {"images": len(images), "count": int(rows.sum())}
-            for name, images, rows in (("left_out", overlap.left_out, left_out), ("seen", overlap.seen, ~self.unseen))
-            if images
+            for name, rows in {"left_out": left_out, "seen": ~self.unseen, "damaged": damaged}.items()
+            if (images := getattr(overlap, name))
         }
 
     def report(self, score: Callable[[Mask], Report], rows: Sequence[int] | slice = slice(None)) -> Report:
@@ -119,6 +128,10 @@ class ScoredSplit:
 
     def notes(self) -> list[str]:
         return overlap_notes(self._counts)
+
+
+def without_images(examples: pa.Table, images: Collection[str]) -> pa.Table:
+    return examples.filter(~on_images(examples, images)) if images else examples
 
 
 def on_images(examples: pa.Table, images: Collection[str]) -> Mask:

@@ -19,7 +19,7 @@ from mutan_jax.runs.spec import Spec
 from mutan_jax.storage.outputs import require_new_folder
 from mutan_jax.storage.paths import AnyPath, as_path, resolved
 from mutan_jax.storage.reading import fields_of, read_bytes, read_json, reading_manifest
-from mutan_jax.storage.writing import sole_writer, write_atomically, write_json
+from mutan_jax.storage.writing import remove, sole_writer, write_atomically, write_json
 from mutan_jax.text.tower import PretrainedText
 from mutan_jax.text.vocabulary import Vocabulary
 from mutan_jax.training.checkpoints import Checkpoint
@@ -34,7 +34,13 @@ MANIFEST, VOCABULARY, PHOTOS = "run.json", "vocabulary.json", "photos.safetensor
 OWN_FOLDERS = "./backbone", "./tower"  # In an export, in place of folders on its author's machine.
 HUB = "hf://"
 RESTORE = "Restore it from a copy of the run."
-_KEYS_SINCE_FORMAT_4 = {"features.name", "features.aligned", "answers.embedded", "answers.prior"}
+_KEYS_SINCE_FORMAT_4 = {
+    "features.name",
+    "features.aligned",
+    "answers.embedded",
+    "answers.prior",
+    "text.max_words_grows",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,12 +61,13 @@ class RunRecord:
             raise UserError(f"{folder} is not a run: it has no {MANIFEST}. See `mutan train`.{hint}")
         with fields_of(folder / VOCABULARY, RESTORE):
             lists = read_json(folder / VOCABULARY)
-            vocabulary = Vocabulary(lists["words"], lists["answers"])
+            words, answers = list(lists["words"]), list(lists["answers"])
         with reading_manifest(folder / MANIFEST, FORMAT, RESTORE) as manifest:
             config_type, spec_type = types_of(manifest["task"])
             config = _stored_config(folder, manifest, config_type(task=manifest["task"]))
             if manifest["format"] < FORMAT:
                 manifest = _migrated(manifest, config.trained_splits)
+            vocabulary = Vocabulary(words, answers, manifest["splitter"])
             features, data = manifest["features"], manifest["data"]
             origin = _located(features["origin"], folder)
             tower = PretrainedText(_located(manifest["tower"], folder)) if config.tower() else None
@@ -89,6 +96,7 @@ class RunRecord:
             "parent": self.parent,
             "learnt": {key: photos is not None for key, photos in self.learnt.items()},
             "literal": self.literal,
+            "splitter": self.spec.vocabulary.splitter,
         }
         recorded = {key: photos for key, photos in self.learnt.items() if photos is not None}
         write_atomically(folder / PHOTOS, safetensors.numpy.save(recorded))
@@ -160,12 +168,14 @@ def _migrated(manifest: Manifest, trained: list[str]) -> dict[str, Any]:
         digests = {split: vqa_alias(split) for split in trained}
     keys = [digest for split, digest in digests.items() if split != "val" or split in trained]
     keys += manifest["parent"].pop("trained_on") if manifest["parent"] else []
-    return manifest | {"learnt": dict.fromkeys(keys, False), "literal": True}
+    return manifest | {"learnt": dict.fromkeys(keys, False), "literal": True, "splitter": "characters"}
 
 
 def _stored_config(folder: AnyPath, manifest: Manifest, defaults: Config) -> Config:
     if "features_share" in manifest["config"]:  # Up to format 3.
         manifest["config"]["features_gb"] = -1 if manifest["config"].pop("features_share") else 0
+    if manifest["format"] < 4:
+        manifest["config"].setdefault("optimizer", {})["batch_rule"] = "rate"
     try:
         config = defaults.override(manifest["config"])
     except UnknownKindError as error:
@@ -197,4 +207,10 @@ def _read_learnt(file: AnyPath, is_recorded: dict[str, bool]) -> Learnt:
 def new_folder(folder: AnyPath) -> Iterator[None]:
     with sole_writer(folder):
         require_new_folder(folder)
-        yield
+        try:
+            yield
+        except BaseException:  # What was written would stand in the way of the same command.
+            with contextlib.suppress(OSError):
+                for path in list(folder.glob("[!.]*")):
+                    remove(path)
+            raise

@@ -106,13 +106,10 @@ class Run[S: Spec]:
         """Returns the part of a photo that the model sees, which is what its attention covers."""
         return load_photo(photo, self.extractor.framing.scaled(size))
 
-    def photo_features(self, photos: Sequence[Photo], names: Sequence[object] = ()) -> Iterator[np.ndarray]:
-        """Yields the extractor's batches. Photos that have `names` are framed already, and go by those in messages."""
-        named = slices(names or photos, self.extractor.batch_size(len(photos)))
-        return (
-            to_float16(batch[self.config.feature_kind], own)
-            for batch, own in zip(self.extractor(photos, framed=bool(names)), named, strict=True)
-        )
+    def photo_features(self, photos: Sequence[Photo]) -> Iterator[np.ndarray]:
+        """Yields the extractor's batches."""
+        batches = zip(self.extractor(photos), slices(photos, self.extractor.batch_size(len(photos))), strict=True)
+        return (to_float16(features[self.config.feature_kind], own) for features, own in batches)
 
     @functools.cached_property
     def extractor(self) -> Extractor:

@@ -1,7 +1,7 @@
 """The variables that training starts from: random, but for what is fitted to the training split or read in."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -18,20 +18,38 @@ from mutan_jax.runs.transfer import Parent, transferred, word_table
 from mutan_jax.text import learnt_vectors
 from mutan_jax.text.published_vectors import read_vectors
 from mutan_jax.text.skip_thoughts import SkipThoughts
-from mutan_jax.text.vocabulary import UNKNOWN_WORD, common_words
+from mutan_jax.text.vocabulary import UNKNOWN_WORD, Splitter, Vocabulary, common_words, fitting_max_words
 from mutan_jax.training.config import Config
 from mutan_jax.training.step import Variables
 
 logger = logging.getLogger(__name__)
 
 _VECTORS_FOR_STATISTICS, _TEXTS_FOR_STATISTICS = 100_000, 512
+_TEXTS_FOR_LENGTHS = 20_000
 
 
-def starting_words(config: Config, sentences: Iterable[str], parent: Parent | None) -> list[str]:
+def starting_vocabulary(
+    config: Config, sentences: Iterable[str], answers: list[str], parent: Parent | None
+) -> Vocabulary:
+    splitter = parent.spec.vocabulary.splitter if parent else "icu"
+    return Vocabulary(_starting_words(config, sentences, parent, splitter), answers, splitter)
+
+
+def with_fitting_max_words(config: Config, vocabulary: Vocabulary, sentences: Sequence[str]) -> Config:
+    if not config.text.max_words_grows or config.tower():
+        return config
+    sample = sentences[:: max(1, len(sentences) // _TEXTS_FOR_LENGTHS)]
+    max_words = fitting_max_words([len(vocabulary.words_of(each)) for each in sample], config.text.max_words)
+    if max_words > config.text.max_words:
+        logger.info("Many texts have over %d words, so text.max_words is %d", config.text.max_words, max_words)
+    return config.override({"text.max_words": max_words})
+
+
+def _starting_words(config: Config, sentences: Iterable[str], parent: Parent | None, splitter: Splitter) -> list[str]:
     """An earlier run's words all stay. As in the paper, those that skip-thoughts lacks are one unknown word."""
     if config.tower():
         return [UNKNOWN_WORD]
-    words = common_words(sentences, config.text.min_word_count)
+    words = common_words(sentences, config.text.min_word_count, splitter)
     if parent:
         return list(dict.fromkeys([*parent.spec.vocabulary.words, *words]))
     if not config.text.skip_thoughts:

@@ -15,9 +15,9 @@ from mutan_jax.data.sampler import batch_rows
 from mutan_jax.features.fingerprints import distinct, fingerprints
 from mutan_jax.features.placement import Placement
 from mutan_jax.features.source import Gather
-from mutan_jax.runs.overlap import Learnt, Overlap, ScoredSplit, joined
+from mutan_jax.runs.overlap import Learnt, Overlap, ScoredSplit, joined, without_images
 from mutan_jax.runs.spec import Inputs, Member, Spec
-from mutan_jax.runs.start import starting_variables, starting_words
+from mutan_jax.runs.start import starting_variables, starting_vocabulary, with_fitting_max_words
 from mutan_jax.runs.transfer import Parent
 from mutan_jax.text.tower import PretrainedText
 from mutan_jax.text.vocabulary import Vocabulary
@@ -42,13 +42,17 @@ class Training[S: Spec]:
     ADVICE: ClassVar[str] = "Prepare a val split of other photos."
 
     def __init__(self, spec_type: type[S], config: Any, datasets: Sequence[Dataset], start: Start) -> None:
-        self.config, self._parent = config, start.parent
+        self._parent = start.parent
         stores = [config.store(dataset) for dataset in datasets]
         tables, answers = self.select(config, datasets, start)
-        self.table = pa.concat_tables(tables)
+        tables = [without_images(table, store.damaged) for table, store in zip(tables, stores, strict=True)]
+        self.table = pa.concat_tables(tables, promote_options="default")  # Only some may have choices.
         self.examples = len(self.table)
         sentences = self.table[config.RECORDS.text].to_pylist()
-        vocabulary = start.vocabulary or Vocabulary(starting_words(config, sentences, start.parent), answers)
+        vocabulary = start.vocabulary or starting_vocabulary(config, sentences, answers, start.parent)
+        if not start.vocabulary and not start.parent:  # Those have settled it.
+            config = with_fitting_max_words(config, vocabulary, sentences)
+        self.config = config
         self.spec = spec_type(config, vocabulary, stores[0].shape, stores[0].origin, start.tower or config.tower())
         self.template, self.loss = self.spec.template, self.spec.loss
         self.template()  # A model that cannot be built is refused before anything is written.

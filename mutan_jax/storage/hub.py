@@ -7,7 +7,7 @@ from typing import Any
 import huggingface_hub
 from tqdm import tqdm
 
-from mutan_jax.errors import UserError
+from mutan_jax.errors import TransientError, UserError
 from mutan_jax.storage.paths import AnyPath, as_path, resolved
 
 WEIGHTS, CONFIG, TOKENIZER = "model.safetensors", "config.json", "tokenizer.json"
@@ -26,6 +26,8 @@ def download(role: str, name: str, files: Sequence[str], revision: str | None = 
     """Returns a folder with those of the `files`, which may be patterns, that the repository has."""
     try:
         folder = huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*files], tqdm_class=_Bar)
+    except huggingface_hub.utils.httpx.TransportError as error:
+        raise TransientError(f"The download of {name} broke off ({error!r}). Repeat the command.") from error
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
         cause = str(error).strip().splitlines()[0]
         raise UserError(f"The {role} {name} is no folder, and the Hugging Face hub did not give it: {cause}") from error

@@ -1,5 +1,6 @@
 """Checking where a result will go, before the work that makes it."""
 
+import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,7 @@ from mutan_jax.storage.writing import writing
 # What is ours in a folder, by the name of its manifest.
 _STORED = {
     "run.json": {"run.json", "vocabulary.json", "photos.safetensors", "metrics.jsonl", "checkpoints", "tensorboard"}
-    | {"model.safetensors", "model.jax", "backbone"},
+    | {"model.safetensors", "model.jax", "backbone", "tower"},
     "dataset.json": {"dataset.json", "columns", "tfds", "features", "photos"},
 }
 
@@ -46,7 +47,7 @@ def require_new_folder(out: PathLike) -> None:
 def _require_not_stored(path: AnyPath, out: PathLike) -> None:
     for part in (path, *path.parents):
         for manifest, names in _STORED.items():
-            if part.name.lower() in names and (part.parent / manifest).exists():
+            if re.sub("^features-.*", "features", part.name.lower()) in names and (part.parent / manifest).exists():
                 kind = "run" if manifest == "run.json" else "data set"
                 raise UserError(f"{out} belongs to the {kind} {part.parent}. Give another place to write.")
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,15 @@ def write_atomically(path: AnyPath, content: bytes) -> None:
 
 def write_json(path: AnyPath, value: Any, indent: int | None = 1) -> None:
     write_atomically(path, (json.dumps(value, indent=indent) + "\n").encode())
+
+
+def remove(path: AnyPath) -> None:
+    if not path.is_dir():
+        path.unlink()
+    elif isinstance(path, Path):
+        shutil.rmtree(path)
+    else:
+        path.rmtree()
 
 
 @contextlib.contextmanager

@@ -10,16 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import safetensors
-import tokenizers
 
 from mutan_jax.aliases import Tensors
 from mutan_jax.errors import UserError
-from mutan_jax.storage.hub import WEIGHTS, model_folder
+from mutan_jax.storage.hub import TOKENIZER, WEIGHTS, model_folder
 from mutan_jax.storage.paths import AnyPath
-from mutan_jax.text.tokenizer import tokenize
+from mutan_jax.text.tokenizer import split_words
 
 _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".zip")
-_TOKENIZER = "tokenizer.json"
 _INPUT_TABLE = re.compile(
     r"(^|\.)(word_embeddings|wte|shared|embed_tokens|embed_in|token_embedding|embedding)\.weight$"
 )
@@ -34,7 +32,7 @@ def read_vectors(source: str, words: Collection[str]) -> Tensors:
     if path.is_file() or (path.suffix in _FILE_SUFFIXES and not path.is_dir()):
         vectors = _from_file(path, set(words))
     else:
-        vectors = _from_model(model_folder("text model", str(path), (WEIGHTS, _TOKENIZER)), list(words))
+        vectors = _from_model(model_folder("text model", str(path), (WEIGHTS, TOKENIZER)), list(words))
     if not vectors:
         raise UserError(f"{source} has a vector for none of the {len(words):,} words of the training split.")
     if broken := [word for word, vector in vectors.items() if not np.isfinite(vector).all()]:
@@ -52,7 +50,7 @@ def _from_file(path: Path, wanted: set[str]) -> Tensors:
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             for place, spelling, numbers in _binary_rows(file) if is_binary else _text_rows(file):
-                word = " ".join(tokenize(spelling))
+                word = " ".join(split_words(spelling))
                 found = exact if word == spelling else similar
                 if word in wanted and word not in found:
                     try:
@@ -103,12 +101,12 @@ def _binary_rows(file: io.BufferedIOBase) -> Iterator[tuple[str, str, np.ndarray
 def _from_model(folder: AnyPath, words: list[str]) -> Tensors:
     """A word that the model's tokenizer cuts into pieces gets their mean."""
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(folder / _TOKENIZER)).compile()
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER)).compile()
         with safetensors.safe_open(folder / WEIGHTS, "flax") as tensors:  # NumPy alone has no bfloat16.
             name = next(filter(_INPUT_TABLE.search, tensors.keys()), None)
             table = None if name is None else np.asarray(tensors.get_tensor(name), np.float32)
     except Exception as error:  # The tokenizers library raises nothing narrower.
-        raise UserError(f"Cannot read {WEIGHTS} and {_TOKENIZER} in {folder}: {error}") from error
+        raise UserError(f"Cannot read {WEIGHTS} and {TOKENIZER} in {folder}: {error}") from error
     if table is None:
         raise UserError(f"{folder / WEIGHTS} has no input table under a name that we know, such as word_embeddings.")
     special = {index for index, token in tokenizer.added_tokens.items() if token.special}

@@ -1,7 +1,6 @@
 """From sentences to what a model's encoder takes: word ids, a tower's tokens, or a frozen tower's embeddings."""
 
 import logging
-import string
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from tqdm import tqdm
 
 from mutan_jax.errors import UserError
 from mutan_jax.storage.cache import Part, cached_encodings, user_cache
-from mutan_jax.text.tokenizer import require_short
+from mutan_jax.text.tokenizer import has_words, require_short
 from mutan_jax.text.tower import ROLE, PretrainedText
 from mutan_jax.text.vocabulary import Vocabulary
 
@@ -74,10 +73,7 @@ class TokenReader(Reader):
         return self._tower.tokens(sentences)
 
     def queries(self, sentences: Sequence[str]) -> np.ndarray:
-        for sentence in sentences:
-            if not require_short(sentence, "The sentence").strip(string.punctuation + string.whitespace):
-                raise UserError(f"The sentence {sentence!r} has no words.")
-        return self._tower.padded(self._tower.tokens(sentences))
+        return self._tower.padded(self._tower.tokens(list(map(_with_words, sentences))))
 
 
 class EmbeddingReader(TokenReader):
@@ -99,8 +95,11 @@ class EmbeddingReader(TokenReader):
         return cached_encodings(file, stamps, encode, keep_others=True)[1][places]
 
     def queries(self, sentences: Sequence[str]) -> Float[np.ndarray, "sentences size"]:
-        embeddings = self.example().repeat(len(sentences), axis=0)
-        for rows, part in self._tower.embed(super().queries(sentences)):
+        return self.uncached(list(map(_with_words, sentences)))
+
+    def uncached(self, texts: Sequence[str]) -> Float[np.ndarray, "texts size"]:
+        embeddings = self.example().repeat(len(texts), axis=0)
+        for rows, part in self._tower.embed(self._tower.tokens(texts)):
             embeddings[rows] = part
         return embeddings
 
@@ -109,3 +108,9 @@ class EmbeddingReader(TokenReader):
 
     def from_ids(self) -> Callable[[Array], Array]:
         return lambda tokens: self._tower.apply(jax.tree.map(jax.numpy.asarray, self._tower.params), tokens)
+
+
+def _with_words(sentence: str) -> str:
+    if not has_words(require_short(sentence, "The sentence")):
+        raise UserError(f"The sentence {sentence!r} has no words.")
+    return sentence

@@ -22,6 +22,8 @@ from mutan_jax.text.tower import ROLE, PretrainedText
 from mutan_jax.training.optimizers import Optimizer
 from mutan_jax.training.sections import ModuleSection, Section, UnknownKeyError
 
+_SHORT_NAMES = {"lr": "learning_rate", "wd": "weight_decay", "bs": "batch_size"}
+
 
 class Profile(Section):
     start: Size = 10
@@ -30,6 +32,7 @@ class Profile(Section):
 
 class Text(Section):
     max_words: Size = 26
+    max_words_grows: bool = True
     min_word_count: Size = 1
     vectors: str = "random"
     skip_thoughts: str = ""
@@ -179,7 +182,9 @@ class Config(Section):
             return self.updated(dotted(changes))
         except UnknownKeyError as error:
             (key,) = error.args
-            same_name = [known for known in self.dotted() if known.endswith(f".{key}")]
+            section, dot, name = key.rpartition(".")
+            meant = section + dot + _SHORT_NAMES.get(name, name)
+            same_name = [known for known in self.dotted() if f".{known}".endswith(f".{meant}")]
             raise unknown("config key", key, same_name or self.dotted()) from None
 
 

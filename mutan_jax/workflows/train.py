@@ -32,7 +32,7 @@ from mutan_jax.workflows.load import read_record
 
 # These leave the weights after any given step as they are, but for rounding; the end is checked on its own.
 _FREE_TO_CHANGE = {"parallel", "accumulation", "log_every", "checkpoint_every", "patience", "steps", "epochs"}
-_FREE_TO_CHANGE |= {"features_gb", "features.name", "profile.start", "profile.steps"}
+_FREE_TO_CHANGE |= {"features_gb", "features.name", "text.max_words_grows", "profile.start", "profile.steps"}
 _WRITTEN_BY_TRAINING = ("checkpoints", LINES, EVENTS)
 
 
@@ -109,6 +109,10 @@ def _begin(
             & start.parent.spec.config.differences(config).keys()
         ):
             raise UserError(f"The config key {key} would have no effect, as --init-from gives the word vectors.")
+    if config.text.max_words_grows and (earlier := before.spec if before else start.parent and start.parent.spec):
+        config = config.override({"text.max_words": earlier.config.text.max_words})
+    if before and "optimizer.batch_rule" not in overrides:
+        config = config.override({"optimizer.batch_rule": before.spec.config.optimizer.batch_rule})
     training = start_training(config, datasets, start)
     if start.parent:
         require_fit(start.parent, training.spec)
@@ -158,7 +162,7 @@ def _same_tower(earlier: RunRecord, config: Config) -> PretrainedText | None:
 
 def _changed_photos(earlier: RunRecord, photos: Mapping[str, Fingerprints]) -> list[str]:
     recorded = {key: known for key, known in earlier.learnt.items() if key in photos and known is not None}
-    count = sum(int((~among(photos[key], [known])).sum()) for key, known in recorded.items())
+    count = sum(int((~among(photos[key], [known]) & photos[key].any(axis=1)).sum()) for key, known in recorded.items())
     return [f"{count:,} of its training photos have changed"] if count else []
 
 

@@ -82,6 +82,21 @@ def test_a_damaged_shard_is_named_and_mended(copy_of, data, backbone, damage):
     np.testing.assert_allclose(all_features(damaged, "grid"), all_features(data, "grid"), rtol=2e-3, atol=1e-4)
 
 
+def test_all_damaged_photos_are_named_at_once_and_can_be_skipped(copy_of, prepared, source, backbone, run, mutan):
+    photos, data = copy_of(source), copy_of(prepared)
+    broken = [toy.photo(photos, 3, "train2014"), *(toy.photo(photos, n) for n in range(101, 105))]
+    for file in broken:
+        file.write_bytes(file.read_bytes()[:300])
+    command = "extract", data, "--images", photos, "--backbone", backbone, "--size", toy.SIZE
+    error = mutan(*command, status=2).err
+    assert all(file.name in error for file in broken)
+    assert "5 of 34 photos" in error and "--skip-damaged" in error
+    assert "already holds 29 of 34" in mutan(*command, "--skip-damaged").err
+    assert toy.training("tiny_vqa", data).examples == 2 * 23
+    report = mutan_jax.evaluate(run, data=data)
+    assert (report["count"], report["damaged"]) == (7, {"images": 4, "count": 8})
+
+
 def test_other_settings_never_overwrite_a_store(copy_of, data, backbone):
     with pytest.raises(UserError, match=r"holds features from .*relu=before.*, not from .*relu=after"):
         extract(again := copy_of(data), backbone=backbone, size=toy.SIZE, relu="after")

@@ -82,3 +82,21 @@ def test_an_export_replaces_nothing_and_a_damaged_one_is_named(run, exported, tm
     weights.write_bytes(weights.read_bytes()[:-5])
     with pytest.raises(UserError, match=r"model\.safetensors is damaged or cut short"):
         mutan_jax.load(tmp_path / "copy")
+
+
+def test_a_failed_export_leaves_nothing_in_the_way_of_the_next(run, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise UserError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="No space"):
+        patch.setattr("mutan_jax.workflows.export.write_safetensors", full_disk)
+        mutan_jax.export(run, tmp_path)
+    assert not toy.contents(tmp_path)
+
+
+def test_a_dropped_download_is_worth_repeating(monkeypatch, mutan):
+    def dropped(*_, **__):
+        raise huggingface_hub.utils.httpx.RemoteProtocolError("peer closed connection")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", dropped)
+    assert "The download of a/b broke off" in mutan("evaluate", "hf://a/b", status=69).err

@@ -16,7 +16,7 @@ from mutan_jax.data.names import match_names
 from mutan_jax.errors import UserError, first_few, unknown
 from mutan_jax.features.importers.layouts import SUFFIXES, Listing, Shape, list_arrays, list_bottom_up
 from mutan_jax.features.importers.scan import CaptionIndex
-from mutan_jax.features.store import FeatureStore, to_float16
+from mutan_jax.features.store import FeatureStore, store_folder, to_float16
 from mutan_jax.features.writer import StoreWriter
 from mutan_jax.parallel.devices import slices
 from mutan_jax.storage.paths import PathLike, file_stamp, local_data
@@ -42,6 +42,7 @@ def import_features(
     origin: str | None = None,
     channels: str | None = None,
     pooled: bool = False,
+    name: str = "",
 ) -> None:
     """Stores the features of a data set's images from files. After an interruption, the same call does the rest.
 
@@ -53,11 +54,12 @@ def import_features(
             on. The default is a digest of the first features, so it is the same only for the same files.
         channels: whether they come `first` or `last`, where the shape leaves it open.
         pooled: keep only the mean of each image's regions.
+        name: that of this set of features, where a data set has several.
     """
     if channels not in (None, "first", "last"):
         raise unknown("place of the channels", str(channels), ["first", "last"])
     dataset = Dataset(local_data(data))
-    store = Path(dataset.features_folder)
+    store = Path(store_folder(dataset, name))
     listings = _listings(dataset, [Path(file) for file in files], Path(names) if names else None, pooled)
     entries = _entries(dataset, listings)
     shape = _common_shape(entries, channels)

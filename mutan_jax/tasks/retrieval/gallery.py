@@ -6,9 +6,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -19,9 +17,11 @@ from mutan_jax.data.dataset import MANIFEST
 from mutan_jax.data.photo_files import locate_photos, photos_among
 from mutan_jax.errors import UserError, first_few
 from mutan_jax.features.origins import describe
-from mutan_jax.features.photos import Photo, load_photo
+from mutan_jax.features.photos import Photo
+from mutan_jax.features.store import to_float16
 from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.parallel.devices import slices
+from mutan_jax.runs.overlap import without_images
 from mutan_jax.runs.run import Image, Run
 from mutan_jax.runs.weights import is_export
 from mutan_jax.storage.cache import cached_encodings, user_cache
@@ -31,7 +31,6 @@ from mutan_jax.tasks.retrieval.spec import ImageTiles, RetrievalSpec
 
 logger = logging.getLogger(__name__)
 
-_PHOTOS_AT_ONCE = 64
 _CAPTIONS_AT_ONCE = 4096
 
 
@@ -64,7 +63,8 @@ class Gallery:
         if source is None or (as_path(source) / MANIFEST).exists():
             dataset = run.dataset(source)
             self._folder, self._photo_folder, self._store = dataset.folder, dataset.photos, run.store(dataset)
-            self._table = pa.concat_tables(map(dataset.split, [split] if split else dataset.counts))
+            whole = pa.concat_tables(map(dataset.split, [split] if split else dataset.counts))
+            self._table = without_images(whole, self._store.damaged)
         elif not Path(source).is_dir():
             raise UserError(f"The gallery {source} is neither a data set nor a folder of photos.")
         elif split:
@@ -191,23 +191,12 @@ class Gallery:
 
     def _encode_files(self, files: Sequence[Path], items: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         run, extractor = self._run, self._run.extractor
-
-        def decoded(item: int) -> Any:
-            try:
-                return load_photo(files[item], extractor.framing)
-            except UserError:
-                return None
-
-        bar = tqdm(desc="encode", total=len(items), unit=" photos", leave=False, delay=1, disable=None)
-        with ThreadPoolExecutor() as pool, bar:
-            for chunk in np.array_split(items, -(-len(items) // _PHOTOS_AT_ONCE)):
-                photos = dict(zip(chunk, pool.map(decoded, chunk), strict=True))
-                read = [item for item in chunk if photos[item]]
-                if read:
-                    batches = run.photo_features([photos[item] for item in read], [files[item] for item in read])
-                    features = np.concatenate(list(batches))
-                    yield np.array(read), self._spec.encode_images(run.variables, [features], _PHOTOS_AT_ONCE)
-                bar.update(len(chunk))
+        size, photos = extractor.batch_size(len(items)), [files[item] for item in items]
+        with tqdm(desc="encode", total=len(items), unit=" photos", leave=False, delay=1, disable=None) as bar:
+            for batch, (features, read) in zip(slices(items, size), extractor.of_readable(photos), strict=True):
+                rounded = to_float16(features[run.config.feature_kind], [str(files[item]) for item in batch])
+                yield batch[read], self._spec.encode_images(run.variables, [rounded], size)[read]
+                bar.update(len(batch))
 
     @functools.cached_property
     def _captions(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.names import Name
 from mutan_jax.errors import UserError
 from mutan_jax.features.fingerprints import among, distinct, fingerprints
-from mutan_jax.runs.overlap import on_images
+from mutan_jax.runs.overlap import without_images
 from mutan_jax.tasks.vqa.config import VqaConfig
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def extra_questions(extra: Dataset, main: Dataset, config: VqaConfig, by_content
     if config.keeps_held_out_photos:
         return questions
     photos = _held_out_photos(extra, main, config, by_content)
-    kept = questions.filter(~on_images(questions, photos))
+    kept = without_images(questions, photos)
     dropped = f"{len(questions) - len(kept):,}"
     logger.info("Dropped %s questions of %s, on %s photos that are held out", dropped, extra.folder, f"{len(photos):,}")
     return kept

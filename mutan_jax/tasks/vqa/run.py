@@ -25,8 +25,10 @@ from mutan_jax.runs.run import Image, Run, members_of, same_split
 from mutan_jax.runs.spec import Member
 from mutan_jax.storage.paths import PathLike, as_path
 from mutan_jax.storage.writing import write_json
+from mutan_jax.tasks.vqa.choices import ABSENT
 from mutan_jax.tasks.vqa.scoring import question_types
-from mutan_jax.tasks.vqa.spec import VqaSpec, likeliest_answers
+from mutan_jax.tasks.vqa.spec import VqaSpec, likeliest_answers, with_answers
+from mutan_jax.text.tokenizer import require_short
 from mutan_jax.training.step import Variables
 
 logger = logging.getLogger(__name__)
@@ -82,16 +84,15 @@ class VqaRun(Run[VqaSpec]):
         if not 1 < len(answers) <= _MAX_CHOICES:
             raise UserError(f"Give a list of 2 to {_MAX_CHOICES:,} different choices, not {choices!r:.80}.")
         if self.config.answers.embedded:
-            return self.spec.with_answers(self.variables, answers), answers, slice(None)
-        classes = list(enumerate(self.vocabulary.answers))[::-1]  # Of two spellings, the commoner wins.
-        columns = {_loosely(answer): index for index, answer in classes} | {answer: index for index, answer in classes}
-        found = [columns.get(answer, columns.get(_loosely(answer))) for answer in answers]
-        if None in found:
+            embeddings = self.spec.embed_answers([require_short(each, "A choice") for each in answers], cached=False)
+            return with_answers(self.variables, embeddings), answers, slice(None)
+        classes = self.spec.classes_of(answers)
+        if ABSENT in classes:
             raise UserError(
-                f"{self.folder} has never given the answer {answers[found.index(None)]!r}. "
+                f"{self.folder} has never given the answer {answers[classes.argmin()]!r}. "
                 "Only a model with answers.embedded can score new ones."
             )
-        return self.variables, answers, found
+        return self.variables, answers, classes
 
     def predict(
         self, data: PathLike | None = None, split: str = "test", out: PathLike | None = None
@@ -100,7 +101,7 @@ class VqaRun(Run[VqaSpec]):
         return predict_together([self], data, split, out)
 
     def findings(self, member: Member, split: ScoredSplit) -> Findings:
-        questions, answers = split.examples, likeliest_answers([member])
+        questions, answers = split.examples, likeliest_answers([member], split.examples)
         scores = self.spec.score_each(answers, split)
         groups = {"All questions": scores}
         if split.unseen.any() and not split.unseen.all():
@@ -124,10 +125,6 @@ class VqaRun(Run[VqaSpec]):
         return jax.jit(matmul_precision(self.config.compute_dtype)(self.spec.apply))
 
 
-def _loosely(answer: str) -> str:
-    return answer.casefold().replace("_", " ")
-
-
 def predict_together(
     runs: Sequence[VqaRun], data: PathLike | None, split: str, out: PathLike | None
 ) -> list[dict[str, Any]]:
@@ -140,7 +137,7 @@ def predict_together(
         questions = dataset.split(split)
     if problem := submission_problem(dataset.name, split, len(questions)):
         logger.warning("%s", problem)
-    answers = likeliest_answers(members_of(runs, data, split, questions))
+    answers = likeliest_answers(members_of(runs, data, split, questions), questions)
     pairs = zip(questions["question_id"].to_pylist(), answers, strict=True)
     results = [{"question_id": question_id, "answer": answer} for question_id, answer in pairs]
     with hosts.together():

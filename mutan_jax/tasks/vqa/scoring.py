@@ -13,7 +13,7 @@ from mutan_jax.metrics import accuracy
 from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.storage.paths import PathLike
 from mutan_jax.storage.reading import read_json
-from mutan_jax.text.tokenizer import tokenize
+from mutan_jax.text.tokenizer import split_words
 
 
 def given_answers(split: ScoredSplit) -> list[list[str]]:
@@ -37,7 +37,7 @@ def question_types(questions: pa.Table) -> list[str]:
     """Where a data set has none, a question's type is its first three words, or "how many"."""
 
     def prefix(question: str) -> str:
-        words = tokenize(question)
+        words = split_words(question)
         return " ".join(words[: 2 if words[:2] == ["how", "many"] else 3])
 
     typed = zip(questions["question_type"].to_pylist(), questions["question"].to_pylist(), strict=True)

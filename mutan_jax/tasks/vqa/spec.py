@@ -8,6 +8,7 @@ from typing import cast
 
 import jax
 import numpy as np
+import pyarrow as pa
 from jaxtyping import Array, Float, Int, Key
 from tqdm import tqdm
 
@@ -21,6 +22,7 @@ from mutan_jax.parallel import devices, hosts
 from mutan_jax.parallel.devices import even_size, slices
 from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.runs.spec import Inputs, Member, Spec, Typical
+from mutan_jax.tasks.vqa.choices import ABSENT, among_choices, choice_classes, choices_of
 from mutan_jax.tasks.vqa.config import VqaConfig
 from mutan_jax.tasks.vqa.groups import by_image
 from mutan_jax.tasks.vqa.scoring import accuracy_lines, given_answers
@@ -28,6 +30,7 @@ from mutan_jax.text.readers import EmbeddingReader
 from mutan_jax.training.step import Variables
 
 _QUESTIONS_AT_ONCE = 24_000  # More share more prefixes. These take about a gigabyte.
+_CHOICE_QUESTIONS_AT_ONCE = 256  # With embedded answers, each meets the choices of all.
 _COST_OF_A_GRID, _COST_OF_A_VECTOR = 12, 0.7  # In units of the work on one question after its encoder.
 _QUESTION_LENGTHS = (0, 0, 2, 1477, 5504, 12489, 9721, 9108, 4735, 2380, 1269, 619, 353, 177, 102, 49, 34, 19, 14, 9)
 
@@ -38,22 +41,50 @@ class VqaSpec(Spec[VqaConfig]):
 
     def with_published(self, variables: Variables) -> Variables:
         if self.tower and self.config.answers.embedded:
-            embeddings = EmbeddingReader(self.tower).read(_as_text(self.vocabulary.answers)).astype(np.float32)
+            embeddings = self.embed_answers(self.vocabulary.answers)
             variables["constants"]["answers"] = {"embeddings": embeddings, "mean": embeddings.mean(axis=0)}
         return super().with_published(variables)
 
-    def with_answers(self, variables: Variables, answers: Sequence[str]) -> Variables:
-        """Returns the variables of a model with embedded answers that scores these in place of its own."""
+    def embed_answers(self, answers: Sequence[str], cached: bool = True) -> Float[np.ndarray, "answers k"]:
         assert self.tower is not None
-        embeddings = EmbeddingReader(self.tower).queries(_as_text(answers)).astype(np.float32)
-        constants = variables["constants"]
-        return {**variables, "constants": constants | {"answers": constants["answers"] | {"embeddings": embeddings}}}
+        reader = EmbeddingReader(self.tower)
+        # SigLIP's tokenizer would drop the underscore of `trash_can`, and join the words.
+        texts = [answer.replace("_", " ") for answer in answers]
+        return (reader.read if cached else reader.uncached)(texts).astype(np.float32)
+
+    def choice_logits(
+        self, variables: Variables, inputs: Inputs, rows: np.ndarray, choices: Sequence[Sequence[str]]
+    ) -> Float[np.ndarray, "rows choices"]:
+        """A choice that is no class of a model with fixed answers gets the mean logit. Padding gets -inf."""
+        offered = list(dict.fromkeys(itertools.chain(*choices)))
+        places, size = choice_classes(choices, offered), even_size(len(rows), _CHOICE_QUESTIONS_AT_ONCE)
+        embeddings = self.embed_answers(offered) if self.config.answers.embedded else None
+        classes = self.classes_of(offered)
+
+        def of_part(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+            if embeddings is None:
+                logits = self.logits(variables, inputs, rows, size)
+                return np.take_along_axis(np.column_stack([logits, logits.mean(axis=1)]), classes[places], axis=1)
+            own = with_answers(variables, embeddings[devices.pad_rows(places, size).ravel()])
+            logits = self.logits(own, inputs, rows, size).reshape(len(rows), size, -1)
+            return logits[np.arange(len(rows)), np.arange(len(rows))]
+
+        logits = np.concatenate(list(map(of_part, slices(rows, size), slices(places, size), strict=True)))
+        return np.where(places == ABSENT, -np.inf, logits)
+
+    def classes_of(self, answers: Sequence[str]) -> Int[np.ndarray, "answers"]:
+        """Finds each one's class, by its very spelling or else a like one, or gives `ABSENT`."""
+        classes = list(enumerate(self.vocabulary.answers))[::-1]  # Of two spellings, the commoner wins.
+        ids = {_loosely(answer): index for index, answer in classes} | {answer: index for index, answer in classes}
+        return np.array([ids.get(answer, ids.get(_loosely(answer), ABSENT)) for answer in answers], int)
 
     def apply(self, variables: Variables, batch: Batch, keys: Array | None = None) -> VqaOutput:
         return self.model.apply(variables, batch["tokens"], batch["features"], keys=keys)
 
     def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
         logits = self.apply(variables, batch, keys).logits
+        if "choices" in batch:
+            logits = among_choices(logits, batch["choices"])
         return {"loss": answer_loss(logits, batch["labels"], batch["weights"], self.config.answers.smoothing)}
 
     def made_up_targets(self, images: np.ndarray) -> Batch:
@@ -66,7 +97,7 @@ class VqaSpec(Spec[VqaConfig]):
         """Counts every question, whether or not the model could have given its answer."""
         given = given_answers(split)
         columns = [split.examples[name].to_pylist() for name in ("answer_type", "question_type")]
-        columns[:0] = likeliest_answers(members), given
+        columns[:0] = likeliest_answers(members, split.examples), given
         metric = split.dataset.metric, str(rules or self.config.answers.rules)
 
         def of_some(chosen: np.ndarray) -> Report:
@@ -100,9 +131,10 @@ class VqaSpec(Spec[VqaConfig]):
         groups = self.by_image(images)
         at_once = even_size(len(groups), math.ceil(self.rows_at_once() / groups.shape[1]))
         batches = ((q[part], inputs.store.gather(images[part[:, 0]])) for part in slices(groups, at_once))
-        logits = np.empty((len(rows), len(self.vocabulary.answers)), np.float32)
         answered = devices.map_batches(self._answer, variables, batches, at_once)
-        for part, found in zip(slices(groups, at_once), answered, strict=True):
+        first = next(answered)
+        logits = np.empty((len(rows), first.shape[-1]), np.float32)
+        for part, found in zip(slices(groups, at_once), itertools.chain([first], answered), strict=True):
             logits[part] = found
         return logits
 
@@ -126,13 +158,30 @@ class VqaSpec(Spec[VqaConfig]):
         return self.compiled(self.answer_groups)
 
 
-def _as_text(answers: Sequence[str]) -> list[str]:
-    """SigLIP's tokenizer would drop the underscore of `trash_can`, and join the words."""
-    return [answer.replace("_", " ") for answer in answers]
+def with_answers(variables: Variables, embeddings: Float[np.ndarray, "answers k"]) -> Variables:
+    """Returns the variables of a model with embedded answers that scores these in place of its own."""
+    constants = variables["constants"]
+    return {**variables, "constants": constants | {"answers": constants["answers"] | {"embeddings": embeddings}}}
 
 
-def likeliest_answers(members: Sequence[Member]) -> list[str]:
-    return [members[0].spec.vocabulary.answers[choice] for choice in likeliest_classes(members)]
+def _loosely(answer: str) -> str:
+    return " ".join(answer.casefold().replace("_", " ").split())
+
+
+def likeliest_answers(members: Sequence[Member], questions: pa.Table) -> list[str]:
+    """Answers each question, and one that has choices with one of those."""
+    choices = list(map(sorted, choices_of(questions)))  # Or a tie would go by their order, which may tell the right one.
+    classes = members[0].spec.vocabulary.answers
+    rows = np.flatnonzero(list(map(len, choices)))
+    answers = [classes[index] for index in likeliest_classes(members)] if len(rows) < len(choices) else [""] * len(rows)
+    if len(rows):
+        own = rows[hosts.share(len(rows))]
+        offered = [choices[row] for row in own]
+        logits = (spec.choice_logits(variables, inputs, own, offered) for spec, variables, inputs, _ in members)
+        picks = hosts.concatenate([functools.reduce(np.add, logits).argmax(axis=1)] if len(own) else [])
+        for row, pick in zip(rows, picks, strict=True):
+            answers[row] = choices[row][pick]
+    return answers
 
 
 def likeliest_classes(members: Sequence[Member]) -> Int[np.ndarray, "questions"]:

@@ -1,6 +1,7 @@
 """Training a VQA model: its classes, and the targets of its batches."""
 
 import functools
+import itertools
 import logging
 import statistics
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from mutan_jax.data.sampler import step_generator
 from mutan_jax.features.placement import Placement
 from mutan_jax.runs.spec import Member
 from mutan_jax.runs.training import Start, Training
+from mutan_jax.tasks.vqa.choices import choice_classes, choices_of
 from mutan_jax.tasks.vqa.config import VqaConfig
 from mutan_jax.tasks.vqa.extra import extra_questions
 from mutan_jax.tasks.vqa.spec import VqaSpec, likeliest_classes
@@ -43,7 +45,10 @@ class VqaTraining(Training[VqaSpec]):
         if start.vocabulary:
             classes = start.vocabulary.answers
         else:
-            classes = commonest(offered[0]["answer"].to_pylist())[: config.answers.classes]
+            wrong = commonest(itertools.chain(*choices_of(offered[0])))  # There is as much to learn of these.
+            classes = list(dict.fromkeys([*commonest(offered[0]["answer"].to_pylist()), *wrong]))[
+                : config.answers.classes
+            ]
         tables = [table.filter(pc.is_in(table["answer"], pa.array(classes))) for table in offered]
         counts = sum(map(len, tables)), sum(map(len, offered)), len(classes)
         logger.info("%s of %s training questions have one of the %s answers", *(f"{count:,}" for count in counts))
@@ -53,16 +58,19 @@ class VqaTraining(Training[VqaSpec]):
         targets = self._targets.take(rows)
         if self.config.answers.targets == "sampled":
             targets = targets.sample(step_generator(self.config.seed, step))
-        return targets._asdict()
+        return targets._asdict() | ({"choices": self._choices[rows]} if self._choices.size else {})
 
     @property
     def val_feature_rows(self) -> np.ndarray:
-        return self.val_inputs.feature_rows if self.validates else super().val_feature_rows
+        is_open_ended = self.validates and not self.val_split.dataset.has_choices
+        return self.val_inputs.feature_rows if is_open_ended else super().val_feature_rows
 
     def hold_validation(self, placement: Placement) -> None:
         self._resident = ResidentQuestions(self.spec, self.val_inputs, placement)
 
     def score(self, member: Member) -> Report:
+        if self.val_split.dataset.has_choices:
+            return super().score(member)
         choices = self._resident.choices(member.variables) if self._resident else likeliest_classes([member])
         scores = self._score_table.scores(choices)
         return self.val_split.report(lambda chosen: {"accuracy": 100 * statistics.fmean(scores[chosen].tolist())})
@@ -70,6 +78,10 @@ class VqaTraining(Training[VqaSpec]):
     @functools.cached_property
     def _score_table(self) -> ScoreTable:
         return ScoreTable(self.spec, self.val_split)
+
+    @functools.cached_property
+    def _choices(self) -> np.ndarray:
+        return choice_classes(choices_of(self.table), self.spec.vocabulary.answers)
 
     @functools.cached_property
     def _targets(self) -> Targets:

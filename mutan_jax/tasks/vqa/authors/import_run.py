@@ -11,7 +11,6 @@ from flax import traverse_util
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.records import QUESTIONS
 from mutan_jax.errors import UserError
-from mutan_jax.features.store import FeatureStore
 from mutan_jax.runs.overlap import vqa_alias
 from mutan_jax.runs.record import RunRecord
 from mutan_jax.storage.outputs import require_new_folder
@@ -58,7 +57,7 @@ def import_run(
         raise UserError(f"Cannot import {checkpoint} with {options_file}: {cause}.") from error
     shape: tuple[int, ...] = (side, side, channels) if config.model.glimpses else (channels,)
     if data:
-        store = FeatureStore(Dataset(data).holding(QUESTIONS).features_folder, config.feature_kind)
+        store = config.store(Dataset(data).holding(QUESTIONS))
         shape, origin = store.shape, store.origin
     spec = VqaSpec(config, known, shape, origin)
     found = traverse_util.flatten_dict(params, sep="/")

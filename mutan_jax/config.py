@@ -41,7 +41,7 @@ def make_model(config: ConfigLike, words: int, answers: int = 0, padded: bool = 
 
     With `padded`, regions that are all zeros are absent.
     """
-    parsed = parse_config(config)
+    parsed = config if isinstance(config, Config) else parse_config(config)
     tower = parsed.tower()
     return parsed.build_model(words, answers, padded, tower.module if tower else None)
 
@@ -51,7 +51,9 @@ def parse_config(source: ConfigLike, overrides: Settings | None = None) -> Confi
     if isinstance(source, str | os.PathLike):
         source = run_file(str(source), presets(), "get_config", _typed)
     config, changes = _typed(source), dotted(overrides or {})
-    return _in_effect(config, config.override(changes), changes)
+    config = _in_effect(config, config.override(changes), changes)
+    config.require_trainable()
+    return config
 
 
 def presets(package: str = "mutan_jax.configs") -> dict[str, Path]:

@@ -7,15 +7,17 @@ A score of -inf is masked: it is no negative, and a pair whose own score it is h
 With a `shard`, each device gives only its own rows of both matrices, and gets the loss of those pairs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from mutan_jax.nn.collectives import pmax, psum
 from mutan_jax.nn.precision import at_least_float32
+from mutan_jax.nn.registry import Registry
 
 Scores = Float[Array, "batch batch"]
 Negatives = Bool[Array, "batch batch"]
@@ -48,6 +50,18 @@ def answer_loss(
     on_all = jnp.where(possible, log_probabilities, 0).mean(axis=-1)
     on_possible = on_all * (logits.shape[-1] / possible.sum(axis=-1).clip(1))
     return -(1 - smoothing) * on_target - smoothing * on_possible
+
+
+def binary_answer_loss(
+    logits: Float[Array, "batch answers"], targets: Float[Array, "batch answers"]
+) -> Float[Array, "batch"]:
+    """Returns the sum over the answers of the binary cross-entropy, for `targets` from 0 to 1 (Teney et al., 2018).
+
+    An answer whose logit is -inf is ruled out, and adds nothing.
+    """
+    possible = ~jnp.isneginf(logits)
+    losses = optax.sigmoid_binary_cross_entropy(jnp.where(possible, at_least_float32(logits), 0), targets)
+    return losses.sum(axis=-1, where=possible)
 
 
 def negatives_mask(images: Int[Array, "batch"]) -> Negatives:
@@ -93,6 +107,33 @@ def softmax_loss(
         return own_peak + jnp.log(jnp.exp(-own_peak) + way.sum(jnp.exp(logits - peak)))
 
     return _total(map(cross_entropy, _both_ways(scores, negatives, shard)))
+
+
+ANSWER_LOSSES = Registry[Callable]("loss", {"softmax": answer_loss, "bce": binary_answer_loss})
+RANKING_LOSSES = Registry[Callable](
+    "loss",
+    {
+        "sampled_hinge": sampled_hinge_loss,
+        "hinge": hinge_loss,
+        "hardest_hinge": hardest_hinge_loss,
+        "softmax": softmax_loss,
+    },
+)
+
+
+def register_answer_loss[Loss: Callable[[Array, Array], Array]](kind: str, loss: Loss) -> Loss:
+    """Lets `answers.loss` name a function of logits and targets, both (batch, answers), that returns (batch,).
+
+    The targets are the raw scores from 0 to 1, which need not sum to 1.
+    """
+    ANSWER_LOSSES.add(kind, loss)
+    return loss
+
+
+def register_ranking_loss[Loss: Callable[[Scores, Negatives], Array]](kind: str, loss: Loss) -> Loss:
+    """Lets `loss.kind` name a function of scores and negatives, both (batch, batch), that returns (batch,)."""
+    RANKING_LOSSES.add(kind, loss)
+    return loss
 
 
 def _total(directions: Iterable[Array]) -> Array:

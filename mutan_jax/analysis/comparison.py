@@ -1,9 +1,7 @@
 """Whether one run is better than another, or only luckier."""
 
-from typing import Any
-
 import numpy as np
-from jax.typing import ArrayLike
+from jaxtyping import Float, Int
 
 from mutan_jax.aliases import Report
 from mutan_jax.runs.run import open_split
@@ -25,15 +23,28 @@ def compare(first: VqaRun, second: VqaRun, data: PathLike | None = None, split: 
         a, b = scores[:, chosen]
         images = scored.examples["image"].filter(chosen).to_pylist()
         means = {"first": float(a.mean()), "second": float(b.mean()), "difference": float((a - b).mean())}
-        return means | {"interval": bootstrap_interval(a - b, images), "count": len(images), "images": len(set(images))}
+        _, owners, counts = np.unique(images, return_inverse=True, return_counts=True)
+        interval = bootstrap_interval(np.bincount(owners, a)[None], np.bincount(owners, b)[None], counts)
+        return means | {"interval": interval, "count": len(images), "images": len(counts)}
 
     return scored.report(of_some)
 
 
-def bootstrap_interval(values: ArrayLike, groups: Any) -> tuple[float, float]:
-    """Returns the 95% interval of the mean. Whole groups are redrawn, as the questions on a photo go together."""
-    _, owners, counts = np.unique(groups, return_inverse=True, return_counts=True)
-    sums, random = np.bincount(owners, np.asarray(values)), np.random.default_rng(0)
-    draws = (random.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
-    low, high = np.percentile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [2.5, 97.5])
+def bootstrap_interval(
+    first: Float[np.ndarray, "seeds images"],
+    second: Float[np.ndarray, "others images"],
+    counts: Int[np.ndarray, "images"],
+) -> tuple[float, float]:
+    """Returns the 95% interval of a difference of means, from each image's sum of scores and number of examples.
+
+    Whole images are redrawn, as the questions on a photo go together. So are each side's seeds.
+    """
+    random = np.random.default_rng(0)
+
+    def difference() -> float:
+        drawn = np.bincount(random.integers(len(counts), size=len(counts)), minlength=len(counts))
+        ours, theirs = (random.choice(sums @ drawn, len(sums)).mean() for sums in (first, second))
+        return (ours - theirs) / (counts @ drawn)
+
+    low, high = np.percentile([difference() for _ in range(_RESAMPLES)], [2.5, 97.5])
     return float(low), float(high)

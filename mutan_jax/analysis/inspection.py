@@ -57,6 +57,7 @@ def _of_run(folder: AnyPath, data: PathLike | None, rows: int) -> Report:
         "folder": str(folder),
         "task": spec.config.task,
         "made_by": record.made_by,
+        "command": record.command,
         "steps": saved_steps(folder, spec),
         "parameters": count_values(spec.template()["params"]),
         "words": len(spec.vocabulary.words) - 1,

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 def sweep(**options: Any) -> None:
     """Train a grid of configs over several seeds, and print a table. Repeat the command to continue."""
-    from mutan_jax.analysis.sweeps import table
+    from mutan_jax.analysis.sweep_tables import table
 
     print(table(mutan_jax.sweep(**options)), end="")
 

@@ -158,11 +158,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", metavar="DATA", help="a data set with the very features that it takes")
 
     add = command(analyses.sweep, "--config.KEY=VALUE changes a setting in every run.")
-    add("--config", metavar="SWEEP", required=True, help="table1, figure4, figure5, or a Python file")
+    add("--config", metavar="SWEEP", required=True, help="table1, figure4, figure5, a Python file, or one preset")
     add("--data", metavar="DATA", required=True, help="a prepared data set with features")
     add("--workdir", metavar="DIR", required=True, help="the folder for the runs, the table and the figure")
     add("--split", help="the one to score (default: val)")
     add("--seeds", type=int, help="the number of seeds (default: the sweep's)")
+    add("--folds", metavar="K", type=int, help="cross-validate by photo over train and val")
+    add("--baseline", metavar="NAME", help="the row that the others are held against (default: the first)")
     add("--part", metavar="I/N", type=_part, help="train only this share of the runs, with I from 1")
 
     analyze = subparsers.add_parser("analyze", help="Look inside a trained fusion, or compare two runs.")
@@ -224,7 +226,7 @@ def _command(subparsers: Any, function: Callable, epilog: str | None = None) -> 
     if function.__annotations__["return"]:
         parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     if function.__name__ not in ("demo", "prepare", "extract", "import_features", "score", "import_run", "equation"):
-        parser.add_argument("--plugin", metavar="FILE", action="append", help="run this file, to register a fusion")
+        parser.add_argument("--plugin", metavar="FILE", action="append", help="run this file, which registers a module")
     if function in (commands.extract, commands.train, commands.plan, commands.evaluate, commands.predict):
         _add_job_options(parser.add_argument_group("on several hosts").add_argument)
     return parser.add_argument

@@ -73,7 +73,7 @@ def inspection_lines(report: Report) -> Iterator[str]:
 def _run_lines(run: Report) -> Iterator[str]:
     saved = ", ".join(f"{name} at step {steps[-1]:,}" for name, steps in run["steps"].items())
     answers = f", {run['answers']:,} answers" if run["answers"] else ""
-    yield f"Run       {run['folder']}: {run['task']}, made by `mutan {run['made_by']}`"
+    yield f"Run       {run['folder']}: {run['task']}, made by `{run['command']}`"
     words = describe(run["tower"]) if run["tower"] else f"{run['words']:,} words"
     yield f"Model     {run['parameters']:,} parameters, {words}{answers}"
     yield f"Weights   {saved or 'none yet'}"

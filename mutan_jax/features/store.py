@@ -122,7 +122,7 @@ def stored_digests(folder: AnyPath, manifest: Manifest) -> np.ndarray:
 
 
 def damaged_images(images: Sequence[str], digests: np.ndarray) -> list[str]:
-    return [images[row] for row in np.flatnonzero(digests[:, SOURCE] == DAMAGED)]
+    return [images[row] for row in np.flatnonzero(digests[:, SOURCE] == DAMAGED).tolist()]
 
 
 def read_store_manifest(file: AnyPath) -> Manifest:

@@ -15,13 +15,18 @@ _TERM = re.compile(r"(?:([A-Za-z]\w*)=)?([A-Za-z]+)", re.ASCII)
 
 @dataclasses.dataclass(frozen=True)
 class Equation:
-    factors: dict[str, str]  # The axes of each, by its name.
+    terms: tuple[tuple[str, str], ...]  # The name and the axes of each factor. A name that repeats is one tensor.
     output: str
     sizes: dict[str, int]
 
+    @property
+    def factors(self) -> dict[str, str]:
+        """The axes of each, as it first stands, by its name."""
+        return {name: next(axes for other, axes in self.terms if other == name) for name, _ in self.terms}
+
     def __str__(self) -> str:
         """Has the inputs first, as `contract` takes them."""
-        return f"{','.join(['q', 'v', *self.factors.values()])}->{self.output}"
+        return f"{','.join(['q', 'v', *(axes for _, axes in self.terms)])}->{self.output}"
 
     def shape(self, axes: str) -> tuple[int, ...]:
         return tuple(self.sizes[axis] for axis in axes)
@@ -31,7 +36,7 @@ class Equation:
 
         Summing over an axis multiplies the variance by its size. The factors that have the axis share the undoing.
         """
-        holders = collections.Counter("".join(self.factors.values()))
+        holders = collections.Counter("".join(axes for _, axes in self.terms))
         summed = (axis for axis in self.factors[name] if axis not in self.output)
         return math.prod(self.sizes[axis] ** (-0.5 / holders[axis]) for axis in summed)
 
@@ -43,8 +48,12 @@ def parse(equation: str, sizes: str | Mapping[str, int] = "") -> Equation:
     {'M': 'qro', 'vro': 'vro'}
     """
     try:
-        factors, output = _terms(equation)
-        return Equation(factors, output, _sizes(read_sizes(sizes), _checked_axes(factors, output)))
+        terms, output = _terms(equation)
+        parsed = Equation(terms, output, _sizes(read_sizes(sizes), _checked_axes([axes for _, axes in terms], output)))
+        for name, axes in terms:
+            if (shape := parsed.shape(axes)) != (first := parsed.shape(parsed.factors[name])):
+                raise ValueError(f"the factor {name} is shared, but has the shapes {first} and {shape}")
+        return parsed
     except ValueError as error:
         raise UserError(f"In the equation {equation!r}, {error}.") from None
 
@@ -59,13 +68,13 @@ def read_sizes(sizes: str | Mapping[str, int]) -> dict[str, str]:
     return found
 
 
-def _terms(equation: str) -> tuple[dict[str, str], str]:
+def _terms(equation: str) -> tuple[tuple[tuple[str, str], ...], str]:
     left, *right = "".join(equation.split()).split("->")
     if "..." in equation:
         raise ValueError("leave out '...': the inputs' leading axes always broadcast")
     if len(right) != 1 or not re.fullmatch("[A-Za-z]+", right[0]):
         raise ValueError("there must be one '->', followed by the letters of the output's axes")
-    terms, factors = left.split(","), dict[str, str]()
+    terms, factors = left.split(","), list[tuple[str, str]]()
     for name, meaning in {"q": "question", "v": "image"}.items():
         if terms.count(name) != 1:
             raise ValueError(f"the {meaning} must be one term {name!r}, and there are {terms.count(name)}")
@@ -75,19 +84,19 @@ def _terms(equation: str) -> tuple[dict[str, str], str]:
             raise ValueError(f"term {place}, {term!r}, must be letters for axes, or NAME=LETTERS")
         if term not in ("q", "v"):
             name = match[1] or term
-            if name in factors:
+            if not match[1] and name in dict(factors):
                 raise ValueError(f"two factors are called {name!r}. Name them, as in A={match[2]},B={match[2]}")
-            factors[name] = match[2]
+            factors.append((name, match[2]))
     if len(factors) > MAX_FACTORS:
         raise ValueError(f"there are {len(factors)} factors, and the limit is {MAX_FACTORS}")
-    return factors, right[0]
+    return tuple(factors), right[0]
 
 
-def _checked_axes(factors: Mapping[str, str], output: str) -> list[str]:
-    for axes in (*factors.values(), output):
+def _checked_axes(factors: list[str], output: str) -> list[str]:
+    for axes in (*factors, output):
         if repeated := [axis for axis in axes if axes.count(axis) > 1]:
             raise ValueError(f"the axis {repeated[0]} is repeated within {axes!r}")
-    counts = collections.Counter("qv" + "".join(factors.values()))
+    counts = collections.Counter("qv" + "".join(factors))
     if missing := [axis for axis in output if axis not in counts]:
         raise ValueError(f"the output's axis {missing[0]} is in no term")
     if alone := [axis for axis, count in counts.items() if count == 1 and axis not in output]:

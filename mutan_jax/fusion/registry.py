@@ -11,8 +11,9 @@ from mutan_jax.fusion.einsum import Einsum
 from mutan_jax.fusion.mcb import Mcb
 from mutan_jax.fusion.mfb import Mfb, Mfh
 from mutan_jax.fusion.tucker import DenseTucker, Identity, Mlb, Mutan
+from mutan_jax.nn.registry import Registry
 
-FUSIONS: dict[str, type[nn.Module]] = {
+_BUILT_IN: dict[str, type[nn.Module]] = {
     "mutan": Mutan,
     "dense_tucker": DenseTucker,
     "mlb": Mlb,
@@ -28,7 +29,8 @@ FUSIONS: dict[str, type[nn.Module]] = {
     "question_only": QuestionOnly,
     "image_only": ImageOnly,
 }
-BUILT_IN = frozenset(FUSIONS)
+FUSIONS = Registry("fusion", _BUILT_IN)
+BUILT_IN = FUSIONS.built_in
 
 
 def register[Module: type[nn.Module]](kind: str, module: Module) -> Module:
@@ -36,10 +38,8 @@ def register[Module: type[nn.Module]](kind: str, module: Module) -> Module:
 
     Its fields whose defaults are numbers, strings or booleans become config keys.
     """
-    if kind in BUILT_IN:
-        raise UserError(f"The fusion {kind!r} is built in. Choose another name.")
     is_module = isinstance(module, type) and issubclass(module, nn.Module)
     if not is_module or "outputs" not in {field.name for field in dataclasses.fields(module)}:
         raise UserError(f"The fusion {kind!r} must be a class of Flax module, with a field `outputs`.")
-    FUSIONS[kind] = module
+    FUSIONS.add(kind, module)
     return module

@@ -14,6 +14,7 @@ from mutan_jax.aliases import Report
 Block = tuple[Float[np.ndarray, "captions images"], Int[np.ndarray, "captions"]]
 
 DIRECTIONS = ("sentence_retrieval", "image_retrieval")
+CUTOFFS = 1, 5, 10
 
 
 def recall(scores: Float[np.ndarray, "captions images"], owners: Int[np.ndarray, "captions"]) -> Report:
@@ -71,9 +72,9 @@ def ranks_of_images(scores: Float[np.ndarray, "captions images"], owners: Int[np
 
 def recall_sum(report: Report) -> float:
     """Returns the one number by which models are compared: R@1, R@5 and R@10 in both directions, added up."""
-    return sum(report[direction][name] for direction in DIRECTIONS for name in ("r1", "r5", "r10"))
+    return sum(report[direction][f"r{k}"] for direction in DIRECTIONS for k in CUTOFFS)
 
 
 def _summary(ranks: np.ndarray) -> dict[str, float]:
-    recalls = {f"r{k}": 100 * int((ranks <= k).sum()) / len(ranks) for k in (1, 5, 10)}
+    recalls = {f"r{k}": 100 * int((ranks <= k).sum()) / len(ranks) for k in CUTOFFS}
     return recalls | {"median_rank": float(np.median(ranks))}

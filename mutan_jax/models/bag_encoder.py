@@ -28,7 +28,8 @@ class BagEncoder(Encoder):
 
     def __call__(self, tokens: Int[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch size"]:
         present = self._present(tokens, keys)
-        if isinstance(held := self.get_variable("params", "embedding"), ShardedTable):
+        held: object = self.get_variable("params", "embedding")
+        if isinstance(held, ShardedTable):
             return held.weighted_sums(tokens, present).astype(self.dtype)
         return jnp.einsum("bt,bte->be", present, self._vectors(tokens)).astype(self.dtype)
 

@@ -13,6 +13,7 @@ from mutan_jax.fusion.scaling import unit_length
 from mutan_jax.models.matcher import Matcher
 from mutan_jax.nn.dropout import Keys
 from mutan_jax.nn.fields import NonNegative
+from mutan_jax.nn.foreign import dropout_by_example
 from mutan_jax.nn.precision import at_least_float32
 
 Pooling = Literal["features", "projections", "scores"]
@@ -57,6 +58,7 @@ class FusionMatcher(Matcher, kw_only=True):
             )
         super().__post_init__()
 
+    @dropout_by_example
     def encode_text(self, tokens: Int[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch k"]:
         return self.text_side(self.encoder(tokens, keys), keys)
 
@@ -76,6 +78,7 @@ class FusionMatcher(Matcher, kw_only=True):
         _, slope = transpose(jnp.ones_like(offset))
         return self._embedding(jnp.concatenate([slope, offset], axis=-1))
 
+    @dropout_by_example
     def encode_image(self, features: Float[Array, "batch *regions d"], keys: Keys = None) -> Float[Array, "batch ..."]:
         regions, _ = einops.pack([jnp.asarray(features)], "b * d")
         if self.pooling == "features":
@@ -88,6 +91,7 @@ class FusionMatcher(Matcher, kw_only=True):
             v = v.max(axis=1)
         return self._embedding(with_one(v)) if self._folds else v
 
+    @dropout_by_example
     def scores(self, text: Array, image: Array, keys: Keys = None) -> Float[Array, "captions images"]:
         return self.best_region(text[:, None, None], self.regions_of(image), keys)
 

@@ -78,11 +78,14 @@ def right_padded(tokens: Int[Array, "b t"]) -> Int[Array, "b t"]:
     return jnp.take_along_axis(tokens, jnp.argsort(tokens == 0, axis=1, stable=True), axis=1)
 
 
-def plain_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Float[Array, "b h"]:
+def plain_gru(
+    weights: Weights, tokens: Int[Array, "b t"], masks: Masks, start: Array | None = None
+) -> Float[Array, "b h"]:
     """Returns the state after each row's last word, by a scan over all positions. This is the definition."""
 
     def step(h: Array, token: Array) -> tuple[Array, None]:
         gates = Gates.of(input_projections(weights, token, masks.input), state_projections(weights, h, masks.state))
         return jnp.where(token[:, None] != 0, cell(gates, h), h), None
 
-    return jax.lax.scan(step, varying_like(zero_state(masks), (weights, tokens, masks)), tokens.T)[0]
+    start = zero_state(masks) if start is None else start
+    return jax.lax.scan(step, varying_like(start, (weights, tokens, masks)), tokens.T)[0]

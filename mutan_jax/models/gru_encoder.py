@@ -24,7 +24,7 @@ class GruEncoder(Encoder):
     """The paper's question encoder, in the shape of skip-thoughts.
 
     Attributes:
-        packed: skip the padding, where that pays. The result is the same; turn it off for forward-mode derivatives.
+        packed: skip the padding, where that pays. The result is the same.
     """
 
     shares_work: ClassVar[bool] = True

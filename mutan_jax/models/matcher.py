@@ -7,10 +7,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.foreign import WholeModel
 from mutan_jax.nn.precision import at_least_float32
 
 
-class Matcher(nn.Module, kw_only=True):
+class Matcher(WholeModel, kw_only=True):
     """Scores how well captions describe images. Call a part with `apply(..., method="encode_text")`.
 
     Attributes:
@@ -61,4 +62,8 @@ class Matcher(nn.Module, kw_only=True):
 
     def normalized(self, features: Array) -> Array:
         features = jnp.asarray(features)
+        if self.has_variable("constants", "normalization") and not getattr(
+            self.normalization, "standardize", self.normalization
+        ):
+            raise ValueError(f"This {type(self).__name__} has no place for constants/normalization. Use `run.model`.")
         return (features if self.normalization is None else self.normalization(features)).astype(self.dtype)

@@ -29,11 +29,13 @@ from mutan_jax.models.gru import (
     cell,
     input_projections,
     masked,
+    plain_gru,
     right_padded,
     state_projections,
     zero_state,
 )
 from mutan_jax.nn.collectives import varying_like
+from mutan_jax.nn.derivatives import FastGradient
 from mutan_jax.nn.precision import matmul, matmul_transposed
 
 _BLOCK_SLOTS = 512  # From about here on, a larger matmul is no faster.
@@ -56,17 +58,18 @@ class _Tape(NamedTuple):
     previous: Float[Array, "slots h"]
 
 
-_Saved = tuple[Weights, Masks, Schedule, _Tape]
+type _Inputs = tuple[Weights, Float[Array, "b h"]]  # With the state after the first word.
+type _Constants = tuple[Masks, Int[Array, "b t"]]  # With the later words.
 
 
 def packed_gru(weights: Weights, tokens: Int[Array, "b t"], masks: Masks) -> Float[Array, "b h"]:
-    """Equals `plain_gru` in value, and in its gradient with respect to `weights`."""
+    """Equals `plain_gru` in value, and in its derivatives with respect to `weights`."""
     tokens, zero = right_padded(tokens), zero_state(masks)
     first = cell(Gates.of(input_projections(weights, tokens[:, 0], masks.input), [zero] * 3), zero)
     h = jnp.where(tokens[:, :1] != 0, first, zero)
     if tokens.shape[1] == 1:
         return h
-    arguments = weights, h, masks, plan(tokens[:, 1:], _lanes_for(len(tokens)))
+    arguments = (weights, h), (masks, tokens[:, 1:])
     return _later_words(*varying_like(arguments, arguments))
 
 
@@ -91,7 +94,15 @@ def _lanes_for(batch: int) -> int:
     return lanes if lanes < 8 else lanes + -lanes % 8
 
 
-def _forward(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -> tuple[Array, _Saved]:
+def _plain(inputs: _Inputs, constants: _Constants) -> Array:
+    (weights, h), (masks, tokens) = inputs, constants
+    return plain_gru(weights, tokens, masks, h)
+
+
+def _forward(inputs: _Inputs, constants: _Constants) -> tuple[Array, tuple[Schedule, _Tape]]:
+    (weights, h), (masks, tokens) = inputs, constants
+    schedule = plan(tokens, _lanes_for(len(tokens)))
+
     def step(h: Array, slots: tuple[Array, list[Array]]) -> tuple[Array, _Tape]:
         rows, from_word = slots
         previous = take_rows(h, rows)
@@ -108,11 +119,11 @@ def _forward(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -> tu
     shape = len(schedule.rows), h.shape[1]
     blank = _Tape(Gates(*(lax.empty(shape, h.dtype) for _ in Gates._fields)), lax.empty(shape, h.dtype))
     h, tape = _over_blocks(schedule, block, (h, varying_like(blank, h)))
-    return h, (weights, masks, schedule, tape)
+    return h, (schedule, tape)
 
 
-def _backward(saved: _Saved, d_h: Array) -> tuple[Weights, Array, None, None]:
-    weights, masks, schedule, tape = saved
+def _backward(inputs: _Inputs, constants: _Constants, saved: tuple[Schedule, _Tape], d_h: Array) -> _Inputs:
+    (weights, _), (masks, _), (schedule, tape) = inputs, constants, saved
     to_words, to_state = jax.tree.map(matmul_transposed, (weights.input, weights.state))
 
     def step(d_h: Array, slots: tuple[Array, _Tape]) -> tuple[Array, Gates]:
@@ -138,15 +149,10 @@ def _backward(saved: _Saved, d_h: Array) -> tuple[Weights, Array, None, None]:
 
     zeros = jax.tree.map(lambda weight: jnp.zeros_like(weight, d_h.dtype), weights)
     d_h, total = _over_blocks(schedule, block, (d_h, zeros), reverse=True)
-    return jax.tree.map(lambda d, weight: d.astype(weight.dtype), total, weights), d_h, None, None
+    return jax.tree.map(lambda d, weight: d.astype(weight.dtype), total, weights), d_h
 
 
-@jax.custom_vjp
-def _later_words(weights: Weights, h: Array, masks: Masks, schedule: Schedule) -> Array:
-    return _forward(weights, h, masks, schedule)[0]
-
-
-_later_words.defvjp(_forward, _backward)
+_later_words = FastGradient(_plain, _forward, _backward)
 
 
 def _input_gradient(d_projections: Sequence[Array], back: Sequence[Callable], masks: Sequence[Array]) -> Array:

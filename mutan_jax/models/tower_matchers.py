@@ -11,6 +11,7 @@ from mutan_jax.models.fusion_matcher import FusionMatcher
 from mutan_jax.models.matcher import Matcher
 from mutan_jax.models.pretrained_encoder import PretrainedEncoder
 from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.foreign import dropout_by_example
 
 _GATE_RATE = 30  # Adam moves a weight by about the learning rate a step, and this one has far to go.
 
@@ -69,14 +70,17 @@ class ResidualMatcher(FusionMatcher, kw_only=True):
         self.cosine = Cosine()
         self.gate = _GATE_RATE * self.param("gate", nn.initializers.zeros, ())
 
+    @dropout_by_example
     def encode_text(self, tokens: Shaped[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch k"]:
         embedding = self.encoder.embed(tokens)
         residual = self.text_side(self.encoder.standardized(embedding), keys)
         return jnp.concatenate([self.cosine.text(embedding), self.gate * residual if self.factored else residual], -1)
 
+    @dropout_by_example
     def encode_image(self, features: Float[Array, "batch d"], keys: Keys = None) -> Float[Array, "batch k"]:
         return jnp.concatenate([self.cosine.image(self.pooled(features)), super().encode_image(features, keys)], -1)
 
+    @dropout_by_example
     def scores(self, text: Array, image: Array, keys: Keys = None) -> Float[Array, "captions images"]:
         if self.factored:
             return super().scores(text, image, keys)

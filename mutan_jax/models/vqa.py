@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mutan_jax.fusion import Fusion
 from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.foreign import WholeModel, dropout_by_example
 from mutan_jax.nn.microbatches import map_in_cache
 from mutan_jax.nn.precision import at_least_float32
 
@@ -39,7 +40,7 @@ def attend(
     return map_in_cache(glimpses, jnp.asarray(regions), weights), weights
 
 
-class VqaModel(nn.Module):
+class VqaModel(WholeModel):
     """Scores the answers to questions about images.
 
     Attributes:
@@ -69,8 +70,13 @@ class VqaModel(nn.Module):
         keys: Keys = None,
     ) -> VqaOutput:
         """`mask` marks the regions that are present. The global model averages over any regions that it is given."""
-        return self.answer(self.encoder(tokens, keys), features, mask, keys)
+        return self.answer(self.encode(tokens, keys), features, mask, keys)
 
+    @dropout_by_example
+    def encode(self, tokens: Int[Array, "batch t"], keys: Keys = None) -> Float[Array, "batch h"]:
+        return self.encoder(tokens, keys)
+
+    @dropout_by_example
     def answer(
         self,
         q: Float[Array, "batch h"],

@@ -27,7 +27,7 @@ def all_gather(rows: Array, axis_name: str | None) -> Array:
 def varying_like(tree: PyTree, like: PyTree) -> PyTree:
     """Under `shard_map` with `check_vma`, types `tree` as varying over all axes that any of `like` varies over.
 
-    It changes no value. A loop's carry and the arguments of a `custom_vjp` need it, as JAX does not cast those.
+    It changes no value. A loop's carry and the arguments of a `FastGradient` need it, as JAX does not cast those.
     """
     axes = _varying_axes(like)
     return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying"), tree)

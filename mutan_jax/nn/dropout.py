@@ -57,13 +57,22 @@ class Dropout(nn.Module):
 
     @nn.nowrap
     def site_keys(self, x: Float[Array, "batch ..."], keys: Keys) -> Keys:
-        if self.rate == 0 or not dropout_is_on(self, keys):
-            return None
-        if keys is None:
-            return jax.random.split(self.make_rng("dropout"), len(x))
-        if keys.shape != x.shape[:1]:
-            raise ValueError(f"Dropout needs one key per row, {x.shape[:1]}, not {keys.shape}: use jax.random.split.")
-        return jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(zlib.crc32("/".join(self.path).encode())))
+        return site_keys(self, self.rate, x, keys)
+
+
+def site_keys(module: nn.Module, rate: float, x: Float[Array, "batch ..."], keys: Keys) -> Keys:
+    if rate == 0 or not dropout_is_on(module, keys):
+        return None
+    if keys is None:
+        return jax.random.split(typed(module.make_rng("dropout")), len(x))
+    if (keys := typed(keys)).shape != x.shape[:1]:
+        raise ValueError(f"Dropout needs one key per row, {x.shape[:1]}, not {keys.shape}: use jax.random.split.")
+    return jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(zlib.crc32("/".join(module.path).encode())))
+
+
+def typed(keys: Array) -> Key[Array, "..."]:
+    """Also takes those of `jax.random.PRNGKey`, which are plain arrays."""
+    return keys if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(keys)
 
 
 def apply_dropout(x: Float[Array, "batch ..."], site_keys: Keys, rate: float) -> Float[Array, "batch ..."]:

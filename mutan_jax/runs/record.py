@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +15,7 @@ from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import UserError
 from mutan_jax.features.store import FeatureStore
 from mutan_jax.fusion import FUSIONS
-from mutan_jax.fusion.registry import BUILT_IN
+from mutan_jax.models import ENCODERS
 from mutan_jax.runs.overlap import Learnt, Overlap, keys_of, recovered, vqa_alias
 from mutan_jax.runs.spec import Spec
 from mutan_jax.storage.outputs import require_new_folder
@@ -34,13 +36,10 @@ MANIFEST, VOCABULARY, PHOTOS = "run.json", "vocabulary.json", "photos.safetensor
 OWN_FOLDERS = "./backbone", "./tower"  # In an export, in place of folders on its author's machine.
 HUB = "hf://"
 RESTORE = "Restore it from a copy of the run."
-_KEYS_SINCE_FORMAT_4 = {
-    "features.name",
-    "features.aligned",
-    "answers.embedded",
-    "answers.prior",
-    "text.max_words_grows",
-}
+_KEYS_SINCE_FORMAT_4 = re.compile(
+    r"features\.(name|aligned)|answers\.(embedded|prior|loss)|text\.max_words_grows|optimizer\.rates|(folds|budget)\..*"
+    r"|model\.\w+\.(masks|fixed|inits)"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +79,10 @@ class RunRecord:
                 _read_learnt(folder / PHOTOS, manifest["learnt"]),
                 manifest["literal"],
             )
+
+    @property
+    def command(self) -> str:
+        return self.made_by if self.made_by == "save_run" else f"mutan {self.made_by}"
 
     def write(self, folder: AnyPath) -> None:
         vocabulary = {"words": self.spec.vocabulary.words, "answers": self.spec.vocabulary.answers}
@@ -187,9 +190,13 @@ def _stored_config(folder: AnyPath, manifest: Manifest, defaults: Config) -> Con
         raise ValueError(str(error).rstrip(".")) from error
     # A default in place of a lost key could be another model. Early formats had fewer keys, and a plugin may gain some.
     stored = dotted(manifest["config"])
-    plugins = tuple(key.removesuffix("kind") for key, kind in stored.items() if kind in FUSIONS.keys() - BUILT_IN)
-    later = _KEYS_SINCE_FORMAT_4 if manifest["format"] < 4 else set()
-    lost = [key for key in config.dotted() if key not in stored.keys() | later and not key.startswith(plugins)]
+    registered = (FUSIONS.keys() - FUSIONS.built_in) | (ENCODERS.keys() - ENCODERS.built_in)
+    plugins = tuple(
+        key.removesuffix("kind") for key, kind in stored.items() if key.endswith(".kind") and kind in registered
+    )
+    lost = [key for key in config.dotted() if key not in stored and not key.startswith(plugins)]
+    if manifest["format"] < 4:
+        lost = list(itertools.filterfalse(_KEYS_SINCE_FORMAT_4.fullmatch, lost))
     if lost and manifest["format"] >= 3:
         raise KeyError(lost[0])
     return config

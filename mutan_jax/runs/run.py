@@ -24,6 +24,7 @@ from mutan_jax.features.store import FeatureStore, to_float16
 from mutan_jax.parallel import hosts
 from mutan_jax.parallel.devices import slices
 from mutan_jax.runs.findings import Findings
+from mutan_jax.runs.folds import Fold
 from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.runs.record import RunRecord
 from mutan_jax.runs.spec import Member, Spec
@@ -60,7 +61,11 @@ class Run[S: Spec]:
                 f"{self.folder} was trained on {folder}, which is no longer there. "
                 "Give it with --data, or to `search` with --gallery."
             )
-        return Dataset(folder).holding(self.config.RECORDS)
+        dataset, folds = Dataset(folder).holding(self.config.RECORDS), self.config.folds
+        if not folds.count or "train" not in dataset.counts:
+            return dataset
+        fold = Fold(dataset, self.store(dataset), folds.index, folds.count)
+        return fold if fold.digests["val"] == self.record.digests.get("val") else dataset  # Another has its own splits.
 
     def store(self, dataset: Dataset) -> FeatureStore:
         return self.spec.store(dataset)

@@ -20,6 +20,10 @@ from mutan_jax.features.origins import describe, same_origin
 from mutan_jax.features.shards import DTYPE
 from mutan_jax.features.source import Features, Gather, JoinedFeatures
 from mutan_jax.features.store import FeatureStore, is_list_of_regions, name_of_origin, store_folder
+from mutan_jax.fusion.costs import count_flops, count_values
+from mutan_jax.models import Encoder
+from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.foreign import require_stateless
 from mutan_jax.nn.precision import matmul_precision
 from mutan_jax.parallel import devices
 from mutan_jax.runs.overlap import ScoredSplit
@@ -91,8 +95,8 @@ class Spec[C: Config]:
     origin: Origin  # Of the features.
     tower: PretrainedText | None = None
 
-    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
-        """Is the `LossFunction` of `train_step`."""
+    def loss(self, variables: Variables, batch: Batch, keys: Keys, axis_name: str | None = None) -> dict[str, Array]:
+        """Is the `LossFunction` of `train_step`. `axis_name` is that over which any devices share the batch."""
         raise NotImplementedError
 
     def made_up_targets(self, images: np.ndarray) -> Batch:
@@ -102,6 +106,15 @@ class Spec[C: Config]:
     def evaluate(self, members: Sequence[Member], split: ScoredSplit) -> Report:
         """Scores one model of this task, or several together. All hosts share the work."""
         raise NotImplementedError
+
+    def evaluate_each(self, members: Sequence[Member], split: ScoredSplit) -> tuple[Report, np.ndarray]:
+        """Also returns a score for each example, whose mean is the `main_score`."""
+        report = self.evaluate(members, split)
+        return report, np.full(len(split.examples), self.main_score(report))
+
+    def types_of(self, examples: pa.Table) -> list[str]:
+        """Returns each example's type, where the task has any."""
+        return []
 
     def evaluate_reranked(
         self, members: Sequence[Member], split: ScoredSplit, rerankers: Sequence[Member], top: int | None
@@ -130,7 +143,8 @@ class Spec[C: Config]:
 
     def on_one_example(self, variables: Variables, method: str = "__call__") -> Callable[..., Any]:
         """Under `vmap`, no module needs to know of an export's symbolic sizes."""
-        model = self.model.clone(encoder=self.model.encoder.portable()) if self.config.encoder else self.model
+        encoder = getattr(self.model, "encoder", None)
+        model = self.model.clone(encoder=encoder.portable()) if isinstance(encoder, Encoder) else self.model
 
         def apply(*inputs: Array) -> Any:
             outputs = model.apply(jax.tree.map(jnp.asarray, variables), *(x[None] for x in inputs), method=method)
@@ -167,7 +181,34 @@ class Spec[C: Config]:
     def init(self, key: Key[Array, ""]) -> Variables:
         if self.config.compares_towers and self.origin:  # A plan's features have none.
             self._require_one_embedding_space()
-        return self.model.init(key, self.reader.example(), np.zeros((1, *self.shape), DTYPE))
+        variables = self.model.init(key, *self._example)
+        require_stateless(variables)
+        return variables
+
+    @functools.cached_property
+    def compiled_init(self) -> Any:
+        return jax.jit(self.init)
+
+    def parameters(self, module: str | None = None) -> int:
+        """Counts those that learn in one of the model's modules, or by default in all but the encoder."""
+        params = self.template()["params"]
+        names = [module] if module else [name for name in params if name != "encoder"]
+        masked_out = sum(getattr(getattr(self.model, name, None), "masked_out", 0) for name in names)
+        return count_values([params.get(name) for name in names]) - masked_out
+
+    @functools.cached_property
+    def flops(self) -> int:
+        """Of a forward pass on one example, besides the encoder."""
+        (tokens, _), template = self._example, self.template()
+        whole = count_flops(functools.partial(self.model.apply, method="__call__"), template, *self._example)
+        if not self.config.encoder or "encoder" not in template["params"]:
+            return whole
+        own = {collection: tree["encoder"] for collection, tree in template.items() if "encoder" in tree}
+        return max(0, whole - count_flops(lambda own, ids: self.model.encoder.apply(own, ids, None), own, tokens))
+
+    @property
+    def _example(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.reader.example(), np.zeros((1, *self.shape), DTYPE)
 
     def _require_one_embedding_space(self) -> None:
         if self.tower is None or self.config.feature_kind == "grid":
@@ -182,7 +223,7 @@ class Spec[C: Config]:
             )
 
     def template(self) -> Variables:
-        return jax.eval_shape(self.init, jax.random.key(0))
+        return self.compiled_init.eval_shape(jax.random.key(0))
 
     def rows_at_once(self) -> int:
         """Returns how many examples a host uses the model on at a time, which may be trained on far more devices."""

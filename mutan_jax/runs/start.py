@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
-import jax
 import numpy as np
 from flax import traverse_util
 from jaxtyping import Array, Key
@@ -64,7 +63,7 @@ def _starting_words(config: Config, sentences: Iterable[str], parent: Parent | N
 
 
 def starting_variables(spec: Spec, train: Inputs, key: Key[Array, ""], parent: Parent | None = None) -> Variables:
-    variables = spec.with_published(dict(jax.jit(spec.init)(key)))
+    variables = spec.with_published(dict(spec.compiled_init(key)))
     if parent and not parent.spec.config.is_part_of(spec.config):
         return transferred(parent, spec, variables)
     variables = _fitted(variables, spec, train)
@@ -86,7 +85,7 @@ def _fitted(variables: Variables, spec: Spec, train: Inputs) -> Variables:
     if config.text.skip_thoughts:
         variables["params"]["encoder"] = SkipThoughts(config.text.skip_thoughts).encoder(spec.vocabulary.words)
     if config.text.vectors != "random":
-        arrays, path = traverse_util.flatten_dict(variables, sep="/"), word_table(variables)
+        arrays, path = traverse_util.flatten_dict(variables, sep="/"), word_table(spec)
         arrays[path] = _with_vectors(np.array(arrays[path]), spec, train)
         return traverse_util.unflatten_dict(arrays, sep="/")
     return variables

@@ -1,9 +1,10 @@
 """What the training of every task shares: its vocabulary, its inputs, and its held-out photos."""
 
+import copy
 import logging
 import types
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,14 @@ from mutan_jax.data.sampler import batch_rows
 from mutan_jax.features.fingerprints import distinct, fingerprints
 from mutan_jax.features.placement import Placement
 from mutan_jax.features.source import Gather
+from mutan_jax.runs.budget import within_budget
 from mutan_jax.runs.overlap import Learnt, Overlap, ScoredSplit, joined, without_images
 from mutan_jax.runs.spec import Inputs, Member, Spec
 from mutan_jax.runs.start import starting_variables, starting_vocabulary, with_fitting_max_words
 from mutan_jax.runs.transfer import Parent
 from mutan_jax.text.tower import PretrainedText
 from mutan_jax.text.vocabulary import Vocabulary
+from mutan_jax.training.optimizers import rates_by_path, read_rates
 from mutan_jax.training.step import Variables
 
 logger = logging.getLogger(__name__)
@@ -52,10 +55,12 @@ class Training[S: Spec]:
         vocabulary = start.vocabulary or starting_vocabulary(config, sentences, answers, start.parent)
         if not start.vocabulary and not start.parent:  # Those have settled it.
             config = with_fitting_max_words(config, vocabulary, sentences)
-        self.config = config
         self.spec = spec_type(config, vocabulary, stores[0].shape, stores[0].origin, start.tower or config.tower())
+        self.spec = within_budget(self.spec)
+        self.config, self.dataset = self.spec.config, datasets[0]
         self.template, self.loss = self.spec.template, self.spec.loss
-        self.template()  # A model that cannot be built is refused before anything is written.
+        # A model that cannot be built, or a path that it lacks, is refused before anything is written.
+        rates_by_path(self.template()["params"], read_rates(config.optimizer.rates))
         self.inputs = Inputs.joined(list(map(self.spec.inputs, tables, stores, strict=True)))
         self.store, self.feature_rows = self.inputs.store, self.inputs.feature_rows
         self.relates_rows = self.spec.RELATES_ROWS
@@ -84,6 +89,12 @@ class Training[S: Spec]:
     def select(cls, config: Any, datasets: Sequence[Dataset], start: Start) -> tuple[list[pa.Table], list[str]]:
         """Returns the examples to train on from each data set, and the answers that the model can give."""
         return [dataset.split("train") for dataset in datasets], []
+
+    def under(self, config: Any) -> Self:
+        """Returns the same training under another seed or learning rate. The two share all that is read or compiled."""
+        other = copy.copy(self)
+        other.config = config
+        return other
 
     def batch(self, step: int, places: np.ndarray | slice = slice(None), gather: Gather | None = None) -> Batch:
         rows = batch_rows(self.config.seed, step, self.config.batch_size, self.examples)

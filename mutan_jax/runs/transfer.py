@@ -31,8 +31,8 @@ def transferred(parent: Parent, spec: Spec, fresh: Variables) -> Variables:
     old, new = _flat(parent.variables), _flat(fresh)
     before, now = parent.spec.vocabulary, spec.vocabulary
     merged = new | old
-    if (table := word_table(fresh)) in new:  # A tower has its own words.
-        merged[table] = _by_name(old[table], ["", *before.words], new[table], ["", *now.words], axis=0)
+    for path, axis in _word_axes(spec).items():
+        merged[path] = _by_name(old[path], ["", *before.words], new[path], ["", *now.words], axis)
     for path, axis in _answer_axes(parent, spec).items():
         merged[path] = _by_name(old[path], before.answers, new[path], now.answers, axis)
     return traverse_util.unflatten_dict(merged, sep="/")
@@ -59,9 +59,19 @@ def _is_tower(path: str) -> bool:
     return path.startswith(("constants/encoder/published/", "params/encoder/offsets/"))
 
 
-def word_table(variables: Variables) -> str:
-    """Returns the path of the word vectors: the encoder's, or m-CNN's own."""
-    return "params/encoder/embedding" if "encoder" in variables["params"] else "params/embedding"
+def word_table(spec: Spec) -> str:
+    """Returns the path of the word vectors."""
+    shapes = _flat(spec.template())
+    tables = [path for path, axis in _word_axes(spec).items() if axis == 0 and shapes[path].ndim == 2]
+    if len(tables) != 1:
+        raise UserError(f"text.vectors starts one table with a row for each word, and this model has {len(tables)}.")
+    return tables[0]
+
+
+def _word_axes(spec: Spec) -> dict[str, int]:
+    """Finds the variables that have an axis of words, by building the model for one more."""
+    now, more = _flat(spec.template()), _shapes(spec, Vocabulary([*spec.vocabulary.words, ""], spec.vocabulary.answers))
+    return {path: int(np.argmax(np.not_equal(x.shape, more[path]))) for path, x in now.items() if x.shape != more[path]}
 
 
 def _answer_axes(parent: Parent, spec: Spec) -> dict[str, int]:

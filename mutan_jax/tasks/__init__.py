@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.errors import unknown
+from mutan_jax.runs.folds import Fold
 from mutan_jax.runs.run import Run
 from mutan_jax.runs.spec import Spec
 from mutan_jax.runs.training import Start, Training
@@ -43,7 +44,11 @@ def task_named(name: str) -> Task:
 def open_data_sets(config: Config, data: PathLike | Sequence[PathLike]) -> list[Dataset]:
     folders = [data] if isinstance(data, str | os.PathLike) else data
     config.require_data_sets(len(folders))
-    return [Dataset(folder).holding(config.RECORDS) for folder in folders]
+    main, *extras = (Dataset(folder).holding(config.RECORDS) for folder in folders)
+    return [
+        Fold(main, config.store(main), config.folds.index, config.folds.count) if config.folds.count else main,
+        *extras,
+    ]
 
 
 def start_training(config: Config, datasets: Sequence[Dataset], start: Start | None = None) -> Training:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors
+import tokenizers
 
 from mutan_jax.aliases import Tensors
 from mutan_jax.errors import UserError

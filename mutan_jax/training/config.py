@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import optax
 from flax import traverse_util
 
 from mutan_jax.aliases import Settings
@@ -19,7 +20,7 @@ from mutan_jax.models.towers import TextTower
 from mutan_jax.nn.backend import for_cpu
 from mutan_jax.nn.fields import Bounds, Count, Seed, Size
 from mutan_jax.text.tower import ROLE, PretrainedText
-from mutan_jax.training.optimizers import Optimizer
+from mutan_jax.training.optimizers import OPTIMIZERS, Optimizer, read_rates
 from mutan_jax.training.sections import ModuleSection, Section, UnknownKeyError
 
 _SHORT_NAMES = {"lr": "learning_rate", "wd": "weight_decay", "bs": "batch_size"}
@@ -28,6 +29,16 @@ _SHORT_NAMES = {"lr": "learning_rate", "wd": "weight_decay", "bs": "batch_size"}
 class Profile(Section):
     start: Size = 10
     steps: Count = 0
+
+
+class Budget(Section):
+    parameters: Count = 0
+    sizes: str = ""
+
+
+class Folds(Section):
+    count: Annotated[int, Bounds(lambda count: count == 0 or 2 <= count <= 100, "from 2 to 100, or 0")] = 0
+    index: Count = 0
 
 
 class Text(Section):
@@ -56,6 +67,17 @@ class EncoderSection(ModuleSection):
 class FusionSection(ModuleSection):
     KINDS: ClassVar[Mapping[str, Any]] = FUSIONS
     GIVEN: ClassVar = {"outputs", "v_parts", "dtype"}
+
+    def free_sizes(self) -> list[str]:
+        """Returns the keys that a budget sets unless it is told others: those of t_q, t_v and t_o."""
+        if self.kind == "einsum":
+            return [f"sizes.{axis}" for axis in "qvo" if axis in self.build().parsed.sizes]
+        keys: list[str] = [key for key in ("size", "q_size", "v_size", "core_size") if key in self.items()]
+        if not keys:
+            raise UserError(
+                f"The fusion {self.kind!r} has no size for budget.parameters to set. Name one in budget.sizes."
+            )
+        return keys
 
     def updated(self, changes: Settings, prefix: str = "") -> Self:
         """Also takes `sizes.r`, for one axis of an equation."""
@@ -90,6 +112,8 @@ class Config(Section):
     evaluate_every: Count = 0
     patience: Count = 10
     profile: Profile = Profile()
+    folds: Folds = Folds()
+    budget: Budget = Budget()
     text: Text = Text()
     features: FeatureSection = FeatureSection()
     optimizer: Optimizer = Optimizer()
@@ -110,6 +134,37 @@ class Config(Section):
     @property
     def encoder(self) -> EncoderSection | None:
         return None
+
+    @property
+    def fusion(self) -> FusionSection | None:
+        return None
+
+    @property
+    def budget_keys(self) -> list[str]:
+        """Returns the keys that `budget.parameters` sets, all to one value."""
+        if not self.budget.parameters or self.fusion is None:
+            return []
+        return [
+            f"model.fusion.{key}" for key in self.budget.sizes.replace(",", " ").split() or self.fusion.free_sizes()
+        ]
+
+    def build_optimizer(
+        self, examples: int, schedule: optax.Schedule | None = None, axis_name: str | None = None
+    ) -> optax.GradientTransformation:
+        schedule = schedule or self.optimizer.build_schedule(self.total_steps(examples), self.batch_size)
+        return self.optimizer.build(schedule, self.optimizer.betas(self.batch_size, examples), axis_name)
+
+    def trained_kinds(self) -> dict[str, Mapping[str, Any]]:
+        """Returns the tables of the keys that name something which only training needs, and which may be a plugin's."""
+        return {"optimizer.name": OPTIMIZERS}
+
+    def require_trainable(self) -> None:
+        for key, kinds in self.trained_kinds().items():
+            if self.dotted()[key] not in kinds:
+                raise unknown(f"value for {key}:", self.dotted()[key], kinds)
+        read_rates(self.optimizer.rates)
+        if self.folds.count and self.folds.index >= self.folds.count:
+            raise UserError(f"folds.index counts from 0, so it must be below folds.count, {self.folds.count}.")
 
     def store(self, dataset: Dataset) -> FeatureStore:
         return FeatureStore(store_folder(dataset, self.features.name), self.feature_kind)
@@ -153,6 +208,15 @@ class Config(Section):
     def unused_sections(self) -> dict[str, str]:
         """Returns the sections and the keys that have no effect, with the reasons."""
         unused = {} if self.profile.steps else {"profile.start": "profile.steps is 0"}
+        if not self.folds.count:
+            unused["folds.index"] = "folds.count is 0"
+        if not self.optimizer.is_elementwise:
+            unused["optimizer.weight_decay"] = "a registered optimizer has its own"
+        if self.fusion is None:
+            unused["budget"] = "the model has no fusion"
+        if not self.budget.parameters:
+            unused["budget.sizes"] = "budget.parameters is 0"
+        unused |= dict.fromkeys(self.budget_keys, "budget.parameters sets it")
         if self.tower():
             unused["text"] = "a pretrained encoder has its own tokenizer, limit and word vectors"
         if getattr(self.encoder, "train_layers", None) == 0:

@@ -6,7 +6,7 @@ import math
 from mutan_jax.errors import UserError
 from mutan_jax.storage.paths import AnyPath
 
-LINES = "metrics.jsonl"
+LINES, EVENTS = "metrics.jsonl", "tensorboard"
 
 
 def read_curves(run: AnyPath, until: float = math.inf) -> list[dict[str, float]]:

@@ -5,8 +5,8 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol, Self
 
 from jaxtyping import PyTree
 from tqdm import tqdm
@@ -18,14 +18,22 @@ from mutan_jax.training.checkpoints import Checkpoint, require_best
 from mutan_jax.training.config import Config
 from mutan_jax.training.curves import validated_steps
 from mutan_jax.training.health import all_finite, loss_problem
-from mutan_jax.training.metric_log import MetricLog, NoLog
+from mutan_jax.training.metric_log import MetricLog, NoLog, OnLog
 from mutan_jax.training.preemption import Preempted, catching_sigterm
-from mutan_jax.training.step_runner import StepRunner
+from mutan_jax.training.step_runner import Pause, StepRunner
 from mutan_jax.training.task import Trainable
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_SAVES = 120
+
+
+class Runner(Protocol):
+    """What the loop asks of whatever holds its state."""
+
+    def saved(self, *names: str) -> dict[str, PyTree]: ...
+    def on_this_host(self, saved: PyTree) -> PyTree: ...
+    def current_loss(self) -> float: ...
 
 
 class _Best(NamedTuple):
@@ -41,7 +49,7 @@ class Loop:
     on the disk before that step is.
     """
 
-    def __init__(self, task: Trainable, config: Config, folder: AnyPath) -> None:
+    def __init__(self, task: Trainable, config: Config, folder: AnyPath, on_log: OnLog | None = None) -> None:
         self._task, self._config, self._folder = task, config, folder
         self._end = config.total_steps(len(task.feature_rows))
         self._evaluate_every = config.evaluate_every or math.ceil(len(task.feature_rows) / config.batch_size)
@@ -52,14 +60,14 @@ class Loop:
         with hosts.together():
             if hosts.is_leader():
                 self._require_checkpoints()
-            self._log = MetricLog(folder, self._latest.step) if hosts.is_leader() else NoLog()
+            self._log = MetricLog(folder, self._latest.step, on_log) if hosts.is_leader() else NoLog()
             self._best = _Best(self._saved_best.step, self._saved_best.score() if task.validates else -math.inf)
         self._saved_at = time.monotonic()
+        self._shown: dict[str, float] = {}
+        self._driver: Runner | None = None
 
     def run(self) -> None:
-        with catching_sigterm() as self._sigterm, contextlib.ExitStack() as stack:
-            for each in (self._log, self._latest, self._saved_best):
-                stack.callback(each.close)
+        with catching_sigterm() as self._sigterm, self._closing():
             start = self._latest.step
             unfinished = self._finish_validation(start)
             self._save_best()
@@ -77,6 +85,19 @@ class Loop:
         else:
             logger.info("Nothing was validated. The last weights kept are those of step %d", self._best.step)
 
+    @contextlib.contextmanager
+    def driven(self, runner: Runner) -> Iterator[Self]:
+        """Is for a caller that takes the steps of a new run itself, and calls `on_step` and `on_pause`."""
+        self._driver, self._bar = runner, tqdm(disable=True)
+        with self._closing():
+            yield self
+
+    def _closing(self) -> contextlib.ExitStack:
+        stack = contextlib.ExitStack()
+        for each in (self._log, self._latest, self._saved_best):
+            stack.callback(each.close)
+        return stack
+
     def _require_checkpoints(self) -> None:
         """To go on without them would erase the log, or pass worse weights off as the best."""
         # The first save of `latest` is whole before a second validation begins.
@@ -89,35 +110,45 @@ class Loop:
             if self._saved_best.step:
                 Checkpoint(self._folder, "best").restore({"variables": self._task.template()})
 
+    @property
+    def _runner(self) -> Runner:
+        return self._driver or self._own_runner
+
     @functools.cached_property
-    def _runner(self) -> StepRunner:
+    def _own_runner(self) -> StepRunner:
         return StepRunner(self._task, self._config, self._end, self._latest)
 
     def _train(self, start: int) -> None:
         if start:
             logger.info("Continuing %s from step %d to step %d", self._folder, start, self._end)
-        runner, quiet = self._runner, None if hosts.is_leader() else True
+        runner, quiet = self._own_runner, None if hosts.is_leader() else True
         with tqdm(desc="train", total=self._end, initial=start, unit=" steps", disable=quiet) as self._bar:
-            shown: dict[str, float] = {}
             self._log.trace(start + 1 in self._traced)
-            for step, values, stopping, saving in runner.run(self):
-                self._log.write(step, values)
-                self._log.trace(step + 1 in self._traced)
-                shown["loss"] = values["loss"]
-                validates = self._is_due(step, self._evaluate_every)
-                if stopping or saving or self._saves_at(step):
-                    self._save(step)
-                if stopping:
+            for pause in runner.run(self):
+                if not self.on_pause(pause):
                     return
-                if validates:
-                    shown |= self._validate(step)
-                self._bar.set_postfix(shown, refresh=False)
-                if validates and self._bar.disable:
-                    logger.info("Step %d: %s", step, ", ".join(f"{name} {value:.2f}" for name, value in shown.items()))
-                if self._out_of_patience(step):
-                    self._save(step)
-                    logger.info("Stopping at step %d: %d validations brought no gain", step, self._config.patience)
-                    return
+
+    def on_pause(self, pause: Pause) -> bool:
+        """Does all that is due, and returns whether to go on."""
+        step, values, stopping, saving = pause
+        self._log.write(step, values)
+        self._log.trace(step + 1 in self._traced)
+        self._shown["loss"] = values["loss"]
+        validates = self._is_due(step, self._evaluate_every)
+        if stopping or saving or self._saves_at(step):
+            self._save(step)
+        if stopping:
+            return False
+        if validates:
+            self._shown |= self._validate(step)
+        self._bar.set_postfix(self._shown, refresh=False)
+        if validates and self._bar.disable and not self._driver:
+            logger.info("Step %d: %s", step, ", ".join(f"{name} {value:.2f}" for name, value in self._shown.items()))
+        if self._out_of_patience(step):
+            self._save(step)
+            logger.info("Stopping at step %d: %d validations brought no gain", step, self._config.patience)
+            return False
+        return True
 
     def pauses_at(self, step: int) -> bool:
         intervals = self._config.log_every, self._config.checkpoint_every or self._end, self._evaluate_every

@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ import jax
 from mutan_jax.data.tensorflow import tf
 from mutan_jax.storage.paths import AnyPath
 from mutan_jax.storage.writing import write_atomically, writing
-from mutan_jax.training.curves import LINES, read_curves
+from mutan_jax.training.curves import EVENTS, LINES, read_curves
 
-EVENTS = "tensorboard"
 _SECONDS_BETWEEN_UPLOADS = 30
+
+type OnLog = Callable[[dict[str, float]], object]
 
 
 class NoLog:
@@ -39,7 +40,8 @@ class MetricLog(NoLog):
     A bucket's files cannot be appended to, so its log grows in a temporary folder, whose files are uploaded whole.
     """
 
-    def __init__(self, run: AnyPath, start: int) -> None:
+    def __init__(self, run: AnyPath, start: int, on_log: OnLog | None = None) -> None:
+        self._on_log = on_log
         kept = read_curves(run, until=start)
         self.last_line = kept[-1] if kept else {}
         self._run, self._tracing, self._cleanup = run, False, contextlib.ExitStack()
@@ -58,6 +60,8 @@ class MetricLog(NoLog):
             for name, value in values.items():
                 tf.summary.write(name, tf.constant(value, tf.float32), step, as_scalar)
             self._events.flush()
+        if self._on_log:
+            self._on_log({"step": step, **values})
         if time.monotonic() - self._uploaded_at > _SECONDS_BETWEEN_UPLOADS:
             self.flush()
 

@@ -65,10 +65,11 @@ class ParallelStep:
 
     def __init__(self, task: Trainable, config: Config, mesh: Any, schedule: optax.Schedule) -> None:
         self._task, self._config, self.mesh = task, config, mesh
-        self._shards = 1 if config.parallel == "pmap" else mesh.size
+        self._shards = mesh.size if config.parallel != "pmap" and config.optimizer.is_elementwise else 1
         self._params_sharded = config.parallel == "fsdp" and self._shards > 1
-        betas = config.optimizer.betas(config.batch_size, len(task.feature_rows))
-        self._optimizer = config.optimizer.build(schedule, betas, BATCH_AXIS if self._shards > 1 else None)
+        self._optimizer = config.build_optimizer(
+            len(task.feature_rows), schedule, BATCH_AXIS if self._shards > 1 else None
+        )
         self._whole = NamedSharding(mesh, _WHOLE)
         variables = task.template()
         self.saved = {
@@ -141,8 +142,9 @@ class ParallelStep:
             batch["features"] = inputs.table[batch["features"]].reshape(-1, *self._task.store.shape)
         batch["valid"] = batch["places"] < self._config.batch_size
         parts = 1 if self._task.relates_rows else self._config.accumulation
+        loss = functools.partial(self._task.loss, axis_name=BATCH_AXIS)
         whole = self._for_the_loss(state, len(batch["places"])) if self._params_sharded else state
-        gradients, means = local_gradients(whole, batch, self._task.loss, BATCH_AXIS, parts, batch["places"])
+        gradients, means = local_gradients(whole, batch, loss, BATCH_AXIS, parts, batch["places"])
         if self._shards == 1:
             return apply_gradients(state, psum(gradients, BATCH_AXIS)), means
         gradients = jax.tree.map(self._summed_shard, gradients, is_leaf=is_sharded_table)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Key, PyTree
 
 from mutan_jax.aliases import Batch
 from mutan_jax.nn.collectives import local_rows, psum, varying_like
+from mutan_jax.nn.dropout import typed
 from mutan_jax.nn.masking import fill_masked_rows, valid_rows
 from mutan_jax.nn.microbatches import accumulate
 from mutan_jax.nn.precision import matmul_precision
@@ -32,7 +33,7 @@ class TrainState:
 
 def create_state(variables: Variables, optimizer: optax.GradientTransformation, key: Key[Array, ""]) -> TrainState:
     """Returns the state before the first step. `variables` are what a model's `init` returns."""
-    return TrainState(jnp.zeros((), jnp.int32), variables, optimizer.init(variables["params"]), key, optimizer)
+    return TrainState(jnp.zeros((), jnp.int32), variables, optimizer.init(variables["params"]), typed(key), optimizer)
 
 
 def train_step(

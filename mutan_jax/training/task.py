@@ -33,7 +33,9 @@ class Trainable(Protocol):
         `gather` stands in for that of the `store`.
         """
 
-    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
+    def loss(
+        self, variables: Variables, batch: Batch, keys: Key[Array, "batch"], axis_name: str | None = None
+    ) -> dict[str, Array]:
         """Is the `LossFunction` of `train_step`."""
 
     def hold_validation(self, placement: Placement) -> None:

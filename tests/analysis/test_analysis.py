@@ -100,7 +100,7 @@ def test_the_bootstrap_redraws_images_and_not_questions():
     values = np.random.default_rng(0).normal(size=400)
     expected = values.mean() + np.array([-1.96, 1.96]) * values.std() / 20
     for copies in (1, 9):
-        interval = bootstrap_interval(values.repeat(copies), np.arange(400).repeat(copies))
+        interval = bootstrap_interval(copies * values[None], np.zeros((1, 400)), np.full(400, copies))
         np.testing.assert_allclose(interval, expected, atol=0.008)
 
 

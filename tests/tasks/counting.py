@@ -31,7 +31,7 @@ class CountingConfig(Config):
 class CountingSpec(Spec):
     TITLE, SCORE = "Counting words", "Closeness"
 
-    def loss(self, variables, batch, keys):
+    def loss(self, variables, batch, keys, axis_name=None):
         return {"loss": self.model.apply(variables, batch["tokens"], batch["features"]) ** 2}
 
     def evaluate(self, members, split):

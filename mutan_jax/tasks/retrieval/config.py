@@ -1,9 +1,11 @@
 """The config of retrieval. Its defaults are the poster's sentence-level m-CNN."""
 
-from typing import ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 from mutan_jax.data.records import CAPTIONS
 from mutan_jax.errors import UserError
+from mutan_jax.losses import RANKING_LOSSES
 from mutan_jax.models import MATCHERS, Matcher
 from mutan_jax.models.towers import TextTower
 from mutan_jax.nn.fields import Count, NonNegative, Size
@@ -12,7 +14,7 @@ from mutan_jax.training.sections import ModuleSection, Section
 
 
 class Loss(Section):
-    kind: Literal["sampled_hinge", "hinge", "hardest_hinge", "softmax"] = "hinge"
+    kind: str = "hinge"
     margin: NonNegative = 0.5
     negatives: Count = 0
     similar: Count = 0
@@ -67,6 +69,13 @@ class RetrievalConfig(Config):
     def reads_each_word(self) -> bool:
         return self.model.matcher.kind == "alignment"
 
+    @property
+    def fusion(self) -> FusionSection | None:
+        return None if self.model.matcher.kind in ("mcnn", "cosine") else self.model.fusion
+
+    def trained_kinds(self) -> dict[str, Mapping[str, Any]]:
+        return super().trained_kinds() | {"loss.kind": RANKING_LOSSES}
+
     def is_part_of(self, other: Self) -> bool:
         return self.model.matcher.kind == "cosine" and other.compares_towers
 
@@ -77,8 +86,8 @@ class RetrievalConfig(Config):
         if self.model.matcher.kind == "cosine":
             scalings = "features.sqrt", "features.standardize", "features.unit_length"
             unused |= dict.fromkeys(["model.fusion", *scalings], "model.matcher.kind is cosine")
-        if self.loss.kind == "softmax":
-            unused["loss.margin"] = "loss.kind is softmax"
+        if self.loss.kind not in RANKING_LOSSES.built_in - {"softmax"}:
+            unused["loss.margin"] = f"loss.kind is {self.loss.kind}"
         if not self.loss.negatives:
             unused["loss.similar"] = "loss.negatives is 0, so each caption meets every image"
         return unused

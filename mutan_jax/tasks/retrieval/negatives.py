@@ -15,6 +15,7 @@ from mutan_jax.losses import Negatives, Scores
 from mutan_jax.models import Matcher
 from mutan_jax.nn.collectives import all_gather, local_rows
 from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.foreign import dropout_rng, require_place
 from mutan_jax.nn.masking import fill_masked_rows, valid_rows
 from mutan_jax.nn.microbatches import map_microbatches
 from mutan_jax.training.step import Variables
@@ -52,6 +53,7 @@ def batch_scores(
     def of_all_pairs(rows: Array) -> Array:
         return all_gather(rows, axis_name)[:size]
 
+    require_place(matcher, variables, batch["tokens"][:1], batch["features"][:1])
     batch = fill_masked_rows(batch)
     places, valid = local_rows(len(batch["tokens"]), axis_name), of_all_pairs(valid_rows(batch))
     pairs = Pairs(places, valid, of_all_pairs)
@@ -64,7 +66,7 @@ class Pairs(NamedTuple):
 
     places: Int[Array, "rows"]  # Past the last pair for padding.
     valid: Bool[Array, "batch"]
-    gather: Callable[[Array], Array]  # From this device's rows to those of all pairs, in order.
+    gather: Callable[..., Array]  # From this device's rows to those of all pairs, in order.
 
 
 def local_scores(
@@ -82,8 +84,9 @@ def local_scores(
     def by_row(function: Callable[..., Any], *rows: Array) -> Array:
         return map_microbatches(function, (*rows, keys), microbatches)
 
+    apply = functools.partial(matcher.apply, variables, rngs=dropout_rng(keys))
     encode_text, encode_image, score = (
-        functools.partial(matcher.apply, variables, method=name) for name in ("encode_text", "encode_image", "scores")
+        functools.partial(apply, method=name) for name in ("encode_text", "encode_image", "scores")
     )
     text = by_row(encode_text, batch["tokens"])
     image = pairs.gather(by_row(encode_image, batch["features"]))

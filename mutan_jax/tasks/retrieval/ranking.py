@@ -1,5 +1,6 @@
 """Ranking a split's captions and images, by one model or by the sum of several."""
 
+import functools
 import statistics
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from mutan_jax.aliases import Report
-from mutan_jax.metrics.ranking import DIRECTIONS, ranks_in_blocks, recall_of_ranks
+from mutan_jax.metrics.ranking import CUTOFFS, DIRECTIONS, ranks_in_blocks, recall_of_ranks
 from mutan_jax.parallel import hosts
 from mutan_jax.runs.spec import Inputs, Member
 from mutan_jax.tasks.retrieval.reranking import Reranking, reranked
@@ -38,17 +39,40 @@ def recall_among(
     owners = image_numbers(members[0].inputs)
     chosen = np.arange(owners.max() + 1)[images]
     kept = (chosen[0] <= owners) & (owners <= chosen[-1])
-    members = [member.on(kept) for member in members]
-    count, owners = len(chosen), owners[kept] - chosen[0]
+    ranking = Ranking([member.on(kept) for member in members], tile)
+    ranks = reranked(ranking.ranks, ranking.rows(), ranking.owners, reranking.on(kept)) if reranking else ranking.ranks
+    return recall_of_ranks(ranks) | {"images": len(chosen), "captions": len(ranking.owners)}
 
-    def rows() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        return score_rows(members, tile, shared=True)
 
-    again = list(rows()).copy if len(owners) * count <= _SCORES_KEPT else rows
-    ranks = ranks_in_blocks(lambda: ((scores, owners[own]) for scores, own in again()), count, hosts.concatenate)
-    if reranking:
-        ranks = reranked(ranks, again(), owners, reranking.on(kept))
-    return recall_of_ranks(ranks) | {"images": count, "captions": len(owners)}
+class Ranking:
+    """The scores of all captions with all images, which are kept if they are few enough.
+
+    Attributes:
+        rows: yields this host's, as `score_rows` does.
+        ranks: of both directions. Those of the captions are in the order of the rows.
+    """
+
+    def __init__(self, members: Sequence[Member], tile: int | None = None) -> None:
+        self.owners = owners = image_numbers(members[0].inputs)
+        images, rows = owners.max() + 1, functools.partial(score_rows, members, tile, shared=True)
+        self.rows = list(rows()).copy if len(owners) * images <= _SCORES_KEPT else rows
+        self.ranks = ranks_in_blocks(
+            lambda: ((scores, owners[own]) for scores, own in self.rows()), images, hosts.concatenate
+        )
+
+    def caption_ranks(self) -> np.ndarray:
+        """Returns where each caption, in the split's order, puts its image."""
+        return self.ranks[1][np.argsort(hosts.concatenate([own for _, own in self.rows()]))]
+
+
+def caption_scores(members: Sequence[Member]) -> np.ndarray:
+    """Returns a score for each caption, whose mean is the sum of recalls. An image's is shared among its captions."""
+    ranking = Ranking(members)
+    of_images, of_captions = (
+        100.0 * np.less_equal.outer(ranks, CUTOFFS).sum(axis=1) for ranks in (ranking.ranks[0], ranking.caption_ranks())
+    )
+    shares = len(of_captions) / len(of_images) / np.bincount(ranking.owners)
+    return of_captions + (of_images * shares)[ranking.owners]
 
 
 def score_rows(

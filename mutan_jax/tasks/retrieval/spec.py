@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float
 
-from mutan_jax import losses
 from mutan_jax.aliases import Batch, Report
 from mutan_jax.errors import UserError
 from mutan_jax.features.source import Features
-from mutan_jax.losses import Shard
+from mutan_jax.losses import RANKING_LOSSES, Shard
 from mutan_jax.metrics.ranking import DIRECTIONS, recall_sum
-from mutan_jax.nn.collectives import all_gather
+from mutan_jax.nn.collectives import all_gather, local_rows
+from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.masking import valid_rows
 from mutan_jax.parallel import devices
 from mutan_jax.parallel.devices import even_size, slices
 from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.runs.spec import Member, Spec, Typical
 from mutan_jax.tasks.retrieval.config import RetrievalConfig
 from mutan_jax.tasks.retrieval.negatives import Pairs, local_scores
-from mutan_jax.tasks.retrieval.ranking import recall_report
+from mutan_jax.tasks.retrieval.ranking import caption_scores, recall_report
 from mutan_jax.tasks.retrieval.reranking import Reranking, checked_top
 from mutan_jax.training.step import Variables
 
@@ -51,27 +52,40 @@ class RetrievalSpec(Spec[RetrievalConfig]):
             variables["constants"]["cosine"] = self.tower.logit_scaling()
         return super().with_published(variables)
 
-    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
-        """Each device holds only its own rows of the scores. `places` say which those are."""
-        config, size, axis = self.config.loss, self.config.batch_size, devices.BATCH_AXIS
-        all_places = all_gather(batch["places"], axis)
-        order = jnp.zeros(size, int).at[all_places].set(jnp.arange(len(all_places)), mode="drop")
-
-        def gather(rows: Array) -> Array:
-            """In bfloat16, the encodings cross the network in that type."""
-            sent = rows.astype(self.config.compute_dtype) if rows.dtype == jnp.float32 else rows
-            return all_gather(sent, axis)[order].astype(rows.dtype)
-
-        pairs, shard = Pairs(batch["places"], jnp.ones(size, bool), gather), Shard(batch["places"], axis)
+    def loss(self, variables: Variables, batch: Batch, keys: Keys, axis_name: str | None = None) -> dict[str, Array]:
+        """Each device holds only its own rows of the scores. Any `places` say which those are."""
+        config, pairs = self.config.loss, self._pairs(batch, axis_name)
         options = config.negatives, config.similar, self.config.accumulation
         scores, negatives = local_scores(self.model, variables, batch, keys, pairs, *options)
-        if config.kind == "softmax":
-            return {"loss": losses.softmax_loss(scores, negatives, shard=shard)}
+        loss, shard = RANKING_LOSSES[config.kind], Shard(pairs.places, axis_name)
+        if config.kind not in RANKING_LOSSES.built_in:  # It takes the whole matrix.
+            whole = loss(pairs.gather(scores, exact=True), pairs.gather(negatives))
+            return {"loss": jnp.take(whole, pairs.places, axis=0, mode="clip")}
         if config.kind == "sampled_hinge":
-            first_key = jax.random.wrap_key_data(gather(jax.random.key_data(keys))[0])
-            return {"loss": losses.sampled_hinge_loss(scores, negatives, first_key, config.margin, shard)}
-        hinge = losses.hardest_hinge_loss if config.kind == "hardest_hinge" else losses.hinge_loss
-        return {"loss": hinge(scores, negatives, config.margin, shard)}
+            first_key = (
+                jax.random.key(0)
+                if keys is None
+                else jax.random.wrap_key_data(pairs.gather(jax.random.key_data(keys))[0])
+            )
+            loss = functools.partial(loss, key=first_key)
+        return {
+            "loss": loss(
+                scores, negatives, shard=shard, **{"margin": config.margin} if config.kind != "softmax" else {}
+            )
+        }
+
+    def _pairs(self, batch: Batch, axis_name: str | None) -> Pairs:
+        places = batch.get("places", local_rows(len(batch["tokens"]), axis_name))
+        all_places = all_gather(places, axis_name)
+        size = self.config.batch_size if "places" in batch else len(all_places)
+        order = jnp.zeros(size, int).at[all_places].set(jnp.arange(len(all_places)), mode="drop")
+
+        def gather(rows: Array, exact: bool = False) -> Array:
+            """In bfloat16, the encodings cross the network in that type."""
+            sent = rows.astype(self.config.compute_dtype) if rows.dtype == jnp.float32 and not exact else rows
+            return all_gather(sent, axis_name)[order].astype(rows.dtype)
+
+        return Pairs(places, jnp.ones(size, bool) if "places" in batch else gather(valid_rows(batch)), gather)
 
     def made_up_targets(self, images: np.ndarray) -> Batch:
         return {"images": images}
@@ -83,6 +97,9 @@ class RetrievalSpec(Spec[RetrievalConfig]):
         if rules:
             raise UserError(f"The rules are those of VQA accuracy, and {members[0].name} is a retrieval run.")
         return split.report(lambda captions: recall_report([member.on(captions) for member in members], tile))
+
+    def evaluate_each(self, members: Sequence[Member], split: ScoredSplit) -> tuple[Report, np.ndarray]:
+        return self.evaluate(members, split), caption_scores(members)
 
     def require_candidates(self, name: object) -> None:
         """Every query has some."""

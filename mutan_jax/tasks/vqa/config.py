@@ -1,11 +1,13 @@
 """The config of VQA. Its defaults are the paper's MUTAN without attention."""
 
 import collections
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 from mutan_jax.data.records import QUESTIONS
 from mutan_jax.errors import UserError
 from mutan_jax.fusion import FUSIONS
+from mutan_jax.losses import ANSWER_LOSSES
 from mutan_jax.metrics.vqa import Rules
 from mutan_jax.models import AnswerEmbeddings, SpatialAttention, VqaModel
 from mutan_jax.models.towers import TextTower
@@ -23,6 +25,7 @@ class Extra(Section):
 class Answers(Section):
     classes: Size = 2000
     targets: TargetKind = "commonest"
+    loss: str = "softmax"
     smoothing: Rate = 0.0
     rules: Rules = "2021"
     embedded: bool = False
@@ -96,7 +99,14 @@ class VqaConfig(Config):
 
     @property
     def trained_splits(self) -> list[str]:
-        return self.splits.split("+")
+        return ["train"] if self.folds.count else self.splits.split("+")
+
+    @property
+    def fusion(self) -> FusionSection:
+        return self.model.fusion
+
+    def trained_kinds(self) -> dict[str, Mapping[str, Any]]:
+        return super().trained_kinds() | {"answers.loss": ANSWER_LOSSES}
 
     @property
     def keeps_held_out_photos(self) -> bool:
@@ -110,6 +120,10 @@ class VqaConfig(Config):
         unused = super().unused_sections()
         if not self.model.glimpses:
             unused |= dict.fromkeys(["model.attention", "features.aligned"], "model.glimpses is 0")
+        if self.folds.count:
+            unused["splits"] = "the folds are of train and val together"
+        if self.answers.loss != "softmax":
+            unused["answers.smoothing"] = "answers.loss is not softmax"
         if not self.answers.embedded:
             unused["answers.prior"] = "answers.embedded is false"
         return unused

@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.special
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -69,7 +68,7 @@ class VqaRun(Run[VqaSpec]):
         features = self.features(image)
         logits, attention = jax.device_get(self._apply(variables, {"tokens": tokens, "features": features}))
         logits = logits[0, columns]
-        probabilities, likeliest = scipy.special.softmax(logits), np.argsort(-logits, kind="stable")
+        probabilities, likeliest = self.spec.probabilities(logits), np.argsort(-logits, kind="stable")
         return Answer(
             answer=answers[likeliest[0]],
             probabilities={answers[index]: float(probabilities[index]) for index in likeliest[:top]},

@@ -16,13 +16,16 @@ from mutan_jax.storage.reading import read_json
 from mutan_jax.text.tokenizer import split_words
 
 
-def given_answers(split: ScoredSplit) -> list[list[str]]:
-    answers = split.examples["answers"].to_pylist()
-    if not answers[0]:
+def require_answers(split: ScoredSplit) -> pa.Table:
+    if not split.examples["answers"][0].as_py():
         raise UserError(
             f"The {split.name} split of {split.dataset.folder} has no answers. `mutan predict` writes a file to submit."
         )
-    return answers
+    return split.examples
+
+
+def given_answers(split: ScoredSplit) -> list[list[str]]:
+    return require_answers(split)["answers"].to_pylist()
 
 
 def accuracy_lines(report: Report) -> Iterator[str]:

@@ -4,20 +4,24 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
-from jaxtyping import Array, Float, Int, Key
+import scipy.special
+from jaxtyping import Array, Float, Int
 from tqdm import tqdm
 
 from mutan_jax.aliases import Batch, Report
 from mutan_jax.errors import UserError
-from mutan_jax.losses import answer_loss
+from mutan_jax.losses import ANSWER_LOSSES, answer_loss
 from mutan_jax.metrics import accuracy
 from mutan_jax.metrics.report import question_scores
 from mutan_jax.models import VqaOutput
+from mutan_jax.nn.dropout import Keys
+from mutan_jax.nn.foreign import dropout_rng
 from mutan_jax.parallel import devices, hosts
 from mutan_jax.parallel.devices import even_size, slices
 from mutan_jax.runs.overlap import ScoredSplit
@@ -25,7 +29,7 @@ from mutan_jax.runs.spec import Inputs, Member, Spec, Typical
 from mutan_jax.tasks.vqa.choices import ABSENT, among_choices, choice_classes, choices_of
 from mutan_jax.tasks.vqa.config import VqaConfig
 from mutan_jax.tasks.vqa.groups import by_image
-from mutan_jax.tasks.vqa.scoring import accuracy_lines, given_answers
+from mutan_jax.tasks.vqa.scoring import accuracy_lines, given_answers, question_types, require_answers
 from mutan_jax.text.readers import EmbeddingReader
 from mutan_jax.training.step import Variables
 
@@ -78,14 +82,22 @@ class VqaSpec(Spec[VqaConfig]):
         ids = {_loosely(answer): index for index, answer in classes} | {answer: index for index, answer in classes}
         return np.array([ids.get(answer, ids.get(_loosely(answer), ABSENT)) for answer in answers], int)
 
-    def apply(self, variables: Variables, batch: Batch, keys: Array | None = None) -> VqaOutput:
-        return self.model.apply(variables, batch["tokens"], batch["features"], keys=keys)
+    def apply(self, variables: Variables, batch: Batch, keys: Keys = None) -> VqaOutput:
+        inputs = batch["tokens"], batch["features"]
+        return self.model.apply(variables, *inputs, keys=keys, rngs=dropout_rng(keys), method="__call__")
 
-    def loss(self, variables: Variables, batch: Batch, keys: Key[Array, "batch"]) -> dict[str, Array]:
-        logits = self.apply(variables, batch, keys).logits
+    def loss(self, variables: Variables, batch: Batch, keys: Keys, axis_name: str | None = None) -> dict[str, Array]:
+        logits, config = self.apply(variables, batch, keys).logits, self.config.answers
         if "choices" in batch:
             logits = among_choices(logits, batch["choices"])
-        return {"loss": answer_loss(logits, batch["labels"], batch["weights"], self.config.answers.smoothing)}
+        if config.loss == "softmax":
+            return {"loss": answer_loss(logits, batch["labels"], batch["weights"], config.smoothing)}
+        targets = jnp.zeros_like(logits).at[jnp.arange(len(logits))[:, None], batch["labels"]].add(batch["weights"])
+        return {"loss": ANSWER_LOSSES[config.loss](logits, targets)}
+
+    def probabilities(self, logits: Float[np.ndarray, "... answers"]) -> Float[np.ndarray, "... answers"]:
+        is_binary = self.config.answers.loss == "bce"
+        return scipy.special.expit(logits) if is_binary else scipy.special.softmax(logits, axis=-1)
 
     def made_up_targets(self, images: np.ndarray) -> Batch:
         return {
@@ -95,9 +107,19 @@ class VqaSpec(Spec[VqaConfig]):
 
     def evaluate(self, members: Sequence[Member], split: ScoredSplit, rules: str | None = None) -> Report:
         """Counts every question, whether or not the model could have given its answer."""
-        given = given_answers(split)
-        columns = [split.examples[name].to_pylist() for name in ("answer_type", "question_type")]
-        columns[:0] = likeliest_answers(members, split.examples), given
+        return self._report(likeliest_answers(members, require_answers(split)), split, rules)
+
+    def evaluate_each(self, members: Sequence[Member], split: ScoredSplit) -> tuple[Report, np.ndarray]:
+        answers = likeliest_answers(members, require_answers(split))
+        return self._report(answers, split), self.score_each(answers, split)
+
+    def types_of(self, examples: pa.Table) -> list[str]:
+        answer_types = examples["answer_type"].to_pylist()
+        return answer_types if any(answer_types) else question_types(examples)
+
+    def _report(self, answers: list[str], split: ScoredSplit, rules: str | None = None) -> Report:
+        types = (split.examples[name].to_pylist() for name in ("answer_type", "question_type"))
+        columns: list[list[Any]] = [answers, given_answers(split), *types]
         metric = split.dataset.metric, str(rules or self.config.answers.rules)
 
         def of_some(chosen: np.ndarray) -> Report:
@@ -125,7 +147,7 @@ class VqaSpec(Spec[VqaConfig]):
         self, variables: Variables, inputs: Inputs, rows: np.ndarray, size: int
     ) -> Float[np.ndarray, "rows answers"]:
         """Takes up to `size` questions, which share the work on their prefixes and on their images."""
-        at_once = size if self.model.encoder.shares_work else min(size, self.rows_at_once())
+        at_once = size if getattr(self.model.encoder, "shares_work", False) else min(size, self.rows_at_once())
         parts = list(devices.map_batches(self._encode, variables, slices(inputs.tokens[rows], at_once), at_once))
         q, images = parts[0] if len(parts) == 1 else np.concatenate(parts), inputs.feature_rows[rows]
         groups = self.by_image(images)
@@ -142,7 +164,11 @@ class VqaSpec(Spec[VqaConfig]):
         return by_image(images, _COST_OF_A_GRID if self.model.attention else _COST_OF_A_VECTOR)
 
     def encode(self, variables: Variables, tokens: Array) -> Array:
-        return self.model.apply(variables, tokens, method=lambda model, tokens: model.encoder.encode_many(tokens))
+        def encode(model: Any) -> Array:
+            shares_work = getattr(model.encoder, "shares_work", False)
+            return model.encoder.encode_many(tokens) if shares_work else model.encode(tokens)
+
+        return self.model.apply(variables, method=encode)
 
     def answer_groups(self, variables: Variables, batch: tuple[Float[Array, "images questions h"], Array]) -> Array:
         """What does not depend on the question is left out of the `vmap`, and so is done once."""
@@ -170,7 +196,9 @@ def _loosely(answer: str) -> str:
 
 def likeliest_answers(members: Sequence[Member], questions: pa.Table) -> list[str]:
     """Answers each question, and one that has choices with one of those."""
-    choices = list(map(sorted, choices_of(questions)))  # Or a tie would go by their order, which may tell the right one.
+    choices = list(
+        map(sorted, choices_of(questions))
+    )  # Or a tie would go by their order, which may tell the right one.
     classes = members[0].spec.vocabulary.answers
     rows = np.flatnonzero(list(map(len, choices)))
     answers = [classes[index] for index in likeliest_classes(members)] if len(rows) < len(choices) else [""] * len(rows)

@@ -31,12 +31,13 @@ class Targets(NamedTuple):
 
 
 def make_targets(
-    kind: str, commonest: Sequence[str], given: Iterable[Sequence[str]], classes: Sequence[str]
+    kind: str, commonest: Sequence[str], given: Iterable[Sequence[str]], classes: Sequence[str], raw: bool = False
 ) -> Targets:
     """Builds the targets of questions whose commonest answer is one of `classes`.
 
     `commonest` is that answer alone. `sampled` is uniform over the answers that more than three people gave (section
     4.2). `soft` weights each answer by the accuracy that it would earn. Where these leave none, the commonest stands.
+    Unless they are `raw`, a question's weights sum to 1.
     """
     if kind not in TARGETS:
         raise unknown("kind of targets", kind, TARGETS)
@@ -57,4 +58,4 @@ def make_targets(
     for row, distribution in enumerate(distributions):
         for place, (answer, weight) in enumerate(distribution.items()):
             labels[row, place], weights[row, place] = ids[answer], weight
-    return Targets(labels, weights / weights.sum(axis=1, keepdims=True))
+    return Targets(labels, weights if raw else weights / weights.sum(axis=1, keepdims=True))

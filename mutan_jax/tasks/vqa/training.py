@@ -5,6 +5,7 @@ import itertools
 import logging
 import statistics
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +76,11 @@ class VqaTraining(Training[VqaSpec]):
         scores = self._score_table.scores(choices)
         return self.val_split.report(lambda chosen: {"accuracy": 100 * statistics.fmean(scores[chosen].tolist())})
 
+    def under(self, config: VqaConfig) -> Self:
+        for name in ("_targets", "_choices", *["_score_table"] * self.validates):  # Made once, for all.
+            getattr(self, name)
+        return super().under(config)
+
     @functools.cached_property
     def _score_table(self) -> ScoreTable:
         return ScoreTable(self.spec, self.val_split)
@@ -88,4 +94,5 @@ class VqaTraining(Training[VqaSpec]):
         parts = self.table.select(["answers"]).to_batches(10_000)
         given = (answers for part in parts for answers in part[0].to_pylist())
         commonest = self.table["answer"].to_pylist()
-        return make_targets(self.config.answers.targets, commonest, given, self.spec.vocabulary.answers)
+        config = self.config.answers
+        return make_targets(config.targets, commonest, given, self.spec.vocabulary.answers, config.loss != "softmax")

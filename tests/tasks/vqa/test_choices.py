@@ -17,7 +17,10 @@ QUESTION = "What color is the wall?"
 def multiple_choice(tmp_path_factory, source):
     """The choices never include one of the colours. In `val`, one is new."""
     folder, rows = tmp_path_factory.mktemp("choices"), [["image", "question", "A", "B", "C", "label", "split"]]
-    for split, subset, ids, other in ("train", "train2014", range(24), "yes"), ("val", "val2014", range(100, 107), "no"):
+    for split, subset, ids, other in (
+        ("train", "train2014", range(24), "yes"),
+        ("val", "val2014", range(100, 107), "no"),
+    ):
         for n in ids:
             choices = np.roll([toy.color_of(n), toy.color_of(n + 1 + n % 2), other], n % 3 + n // 3).tolist()
             label = "ABC"[choices.index(toy.color_of(n))]

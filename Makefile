@@ -5,7 +5,7 @@ OWN_UV := .uv/bin/uv
 UV ?= $(or $(shell command -v uv),$(OWN_UV))
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(VENV)
 
-.PHONY: demo test test-full benchmark
+.PHONY: demo test test-full benchmark api
 
 demo: $(VENV)/.installed-serve
 	$(BIN)/mutan demo
@@ -17,10 +17,13 @@ test: $(VENV)/.installed-dev
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-full: test $(VENV)/.installed-benchmark $(VENV)/.installed-browser .venv-cuda/.installed
+test-full: test $(VENV)/.installed-benchmark $(VENV)/.installed-browser $(VENV)/.installed-docs .venv-cuda/.installed .venv-transformers/.installed
 	XLA_FLAGS= $(BIN)/pytest -m slow
 
-benchmark: $(VENV)/.installed-benchmark
+api: $(VENV)/.installed-docs
+	$(BIN)/pdoc --docformat google --output-directory build/api mutan_jax $(addprefix mutan_jax.,fusion models losses metrics grid)
+
+benchmark: $(VENV)/.installed-benchmark .venv-transformers/.installed
 	$(INSTALL) --no-deps block.bootstrap.pytorch==0.1.6 bootstrap.pytorch==0.0.13  # The fusions need no more.
 	$(BIN)/python -m benchmarks
 
@@ -42,4 +45,10 @@ $(VENV)/.installed-%: pyproject.toml requirements.txt $(VENV)/.created
 .venv-cuda/.installed: pyproject.toml requirements.txt $(VENV)/.created
 	$(UV) venv --quiet --clear .venv-cuda
 	$(UV) pip install --quiet --compile-bytecode --python .venv-cuda --requirement requirements.txt --editable '.[cuda]' pytest
+	touch $@
+
+# The peer of the towers. It needs an older `tokenizers` than we do.
+.venv-transformers/.installed: $(VENV)/.created
+	$(UV) venv --quiet --clear .venv-transformers
+	$(UV) pip install --quiet --compile-bytecode --python .venv-transformers torch==2.16.0 transformers pillow sentencepiece protobuf
 	touch $@

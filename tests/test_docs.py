@@ -12,8 +12,10 @@ from mutan_jax.cli import main
 from mutan_jax.cli.arguments import parse
 from mutan_jax.config import parse_config, presets
 from mutan_jax.fusion.registry import BUILT_IN, FUSIONS
+from mutan_jax.models import ENCODERS
 from mutan_jax.tasks.retrieval.config import MatcherSection
 from mutan_jax.training.config import EncoderSection, FusionSection
+from mutan_jax.training.optimizers import OPTIMIZERS
 from tests import toy
 from tests.toy import ROOT
 
@@ -28,9 +30,14 @@ def commands_of(page):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{page}.md" for page in ("training", "retrieval", "fusions", "experiments", "sharing"))],
+    [
+        "README.md",
+        *(f"docs/{page}.md" for page in ("training", "retrieval", "fusions", "experiments", "sharing", "research")),
+    ],
 )
-def test_the_python_examples_run(page, run, matcher_run, source, tmp_path, monkeypatch):
+def test_the_python_examples_run(page, run, matcher_run, source, data, tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/daquar").symlink_to(data)
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/mutan").symlink_to(run)
     (tmp_path / "runs/matcher").symlink_to(matcher_run)
@@ -46,15 +53,14 @@ def test_the_python_examples_run(page, run, matcher_run, source, tmp_path, monke
         exec(example, names := {"__name__": __name__})
         for function in {"get_config", "get_sweep"} & set(names):
             assert names[function]()
-    FUSIONS.pop("diagonal", None)
+    for table, name in (FUSIONS, "diagonal"), (ENCODERS, "max"), (OPTIMIZERS, "lion"):
+        table.pop(name, None)
 
 
 @pytest.mark.parametrize("task", ["vqa", "retrieval"])
-def test_four_commands_go_from_photos_and_a_spreadsheet_to_a_model(
-    task, source, backbone, mutan, tmp_path, monkeypatch
-):
+def test_four_commands_go_from_photos_and_a_spreadsheet_to_a_model(task, source, mutan, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(backbone, "microsoft/resnet-50")  # A folder comes before the hub.
+    shutil.copytree(toy.TOWERS / "siglip", "google/siglip-base-patch16-224")  # A folder comes before the hub.
     photos = sorted(shutil.copytree(source / "train2014", tmp_path / "photos").iterdir())
     shutil.copy(toy.photo(source, 102), "photos/kitchen.jpg")
     text = "What color is the wall?,{}" if task == "vqa" else "A {} wall"

@@ -14,7 +14,7 @@ GRU = models.GruEncoder(words=6, embedding_size=3, size=4)
 MCNN = {"words": 6, "max_words": 8, "embedding_size": 3, "image_size": 3, "hidden_size": 3}
 MODELS = {
     "attention": models.VqaModel(
-        GRU, fusion.Mutan(outputs=3, **SIZES), fusion.Einsum(sizes=dict(q=3, v=3, o=3, r=2), outputs=1)
+        GRU, fusion.Mutan(outputs=3, **SIZES), fusion.Einsum(sizes={"q": 3, "v": 3, "o": 3, "r": 2}, outputs=1)
     ),
     "matcher": models.FusionMatcher(encoder=GRU, fusion=fusion.Mutan(outputs=1, **SIZES), cosine_scale=2),
     "mcnn": models.Mcnn(level="phs", conv1_size=3, conv2_size=3, conv3_size=3, **MCNN),

@@ -1,0 +1,9 @@
+"""For your own captions, on SigLIP's features: `flickr8k_siglip` in smaller batches, validated as it goes."""
+
+from ml_collections import ConfigDict
+
+from mutan_jax.config import load_config
+
+
+def get_config() -> ConfigDict:
+    return load_config("flickr8k_siglip", {"batch_size": 256, "steps": 500, "evaluate_every": 25, "patience": 0})

@@ -59,6 +59,18 @@ def write_dataset(folder: Path) -> Dataset:
     return dataset
 
 
+def write_few_questions(folder: Path) -> Path:
+    """Is for `tiny_vqa`: 1,000 questions with 20 answers, on 200 small grids."""
+    texts = random_questions(np.random.default_rng(0), 1000)
+    rows = [Question(n, f"{n // 5}.jpg", text, f"a{n % 20}", (f"a{n % 20}",))._asdict() for n, text in enumerate(texts)]
+    tables = {
+        split: pa.Table.from_pylist(own, QUESTIONS.schema)
+        for split, own in {"train": rows[:800], "val": rows[800:]}.items()
+    }
+    write_features(Dataset.write(folder, tables, task="vqa", metric="exact", photos=str(folder)), (4, 4, 128))
+    return folder
+
+
 def questions_in(scratch: Path) -> Path:
     """Writes the data set once for all benchmarks."""
     return (

@@ -41,6 +41,8 @@ from .training.optimizers import register_optimizer as register_optimizer
 from .training.optimizers import scaled_by_path as scaled_by_path
 from .training.step import create_state as create_state
 from .training.step import train_step as train_step
+from .workflows.bulk import ask_table as ask_table
+from .workflows.bulk import search_table as search_table
 from .workflows.export import export as export
 from .workflows.import_run import import_run as import_run
 from .workflows.load import evaluate as evaluate

@@ -20,6 +20,16 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {what} {name!r}. {hint}")
 
 
+def all_results[Result](results: Iterable[Result | UserError]) -> list[Result]:
+    """Raises the first error among them."""
+    found = []
+    for result in results:
+        if isinstance(result, UserError):
+            raise result
+        found.append(result)
+    return found
+
+
 def first_few(items: Sequence[object]) -> str:
     """Lists the start of what may be thousands of culprits."""
     shown = ", ".join(map(str, items[:3]))

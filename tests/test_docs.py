@@ -101,6 +101,7 @@ def test_the_commands_of_the_readme_and_the_guides_run(source, flickr, backbone,
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).symlink_to(folder)
     shutil.copy(toy.photo(source, 101), "photo.jpg")
+    Path("new.csv").write_text(f"image,question\n{next(Path('photos').iterdir()).name},Is the wall red?")
     for page in ("README.md", "docs/retrieval.md", "docs/sharing.md", "docs/experiments.md"):
         for arguments in commands_of(ROOT / page):
             sooner = ["--config.steps=2", "--config.batch_size=4", "--config.text.vectors=random"] * (

@@ -60,25 +60,25 @@ def draw_spectra(spectra: np.ndarray, out: PathLike) -> None:
         axes.legend()
 
 
-def curves_svg(curves: Mapping[str, Sequence[Report]], score: str) -> bytes:
-    """Draws the lines of each run's `metrics.jsonl`: the loss, and the first `score` of each validation."""
-    # Labels start with a space, as Matplotlib hides one that starts with an underscore.
+def curves_svgs(curves: Mapping[str, Sequence[Report]], score: str) -> dict[str, bytes]:
+    """Draws the lines of each run's `metrics.jsonl`, by title: the loss, and the first `score` of each validation."""
     names = (name for lines in curves.values() for line in lines for name in line if name.startswith("val_"))
-    keys = {"loss": "Training loss"} | dict.fromkeys(itertools.islice(names, 1), f"{score} on val, %")
+    titles = {"loss": "Training loss"} | dict.fromkeys(itertools.islice(names, 1), f"{score} on val, %")
+    return {title: _curve_svg(curves, key, title) for key, title in titles.items()}
+
+
+def _curve_svg(curves: Mapping[str, Sequence[Report]], key: str, title: str) -> bytes:
     content = io.BytesIO()
-    with _drawing(content, "svg", 11, 3.6) as figure:
-        for axes, key in zip(figure.subplots(1, 2, sharex=True), keys, strict=False):
-            for color, (name, lines) in zip(itertools.cycle(COLORS), curves.items()):
-                if points := [(line["step"], line[key]) for line in lines if key in line]:
-                    axes.plot(
-                        *zip(*points, strict=True), ".-" if len(points) < 30 else "-", color=color, label=f" {name}"
-                    )
-            axes.set(xlabel="Step", title=keys[key])
-            axes.grid(alpha=0.25)
-            axes.spines[["top", "right"]].set_visible(False)
-        for axes in figure.axes[len(keys) :]:
-            axes.set_axis_off()
-        figure.axes[0].legend(frameon=False)
+    with _drawing(content, "svg", 4.4, 3.2) as figure:
+        axes = figure.subplots()
+        for color, (name, lines) in zip(itertools.cycle(COLORS), curves.items()):
+            if points := [(line["step"], line[key]) for line in lines if key in line]:
+                # The label starts with a space, as Matplotlib hides one that starts with an underscore.
+                axes.plot(*zip(*points, strict=True), ".-" if len(points) < 30 else "-", color=color, label=f" {name}")
+        axes.set(xlabel="Step", title=title)
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
     return content.getvalue()
 
 

@@ -61,7 +61,7 @@ def accuracy_by_rank(
 def attention_by_rank(run: VqaRun, image: Image, question: str) -> Float[np.ndarray, "ranks glimpses rows columns"]:
     """Returns where the model looks when all ranks of its attention but one are off."""
     masks, features = _masks(run, "attention")[1:], run.features(image)
-    tokens = run.spec.reader.query(question).tokens
+    tokens = run.spec.reader.queries([question])
 
     @jax.jit
     @matmul_precision(run.config.compute_dtype)

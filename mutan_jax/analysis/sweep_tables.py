@@ -1,13 +1,11 @@
 """A sweep's rows as Markdown, CSV and LaTeX. In each, a name that a user gave stays text."""
 
-import csv
-import io
-import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from mutan_jax.aliases import Report
 from mutan_jax.runs.notes import overlap_notes
-from mutan_jax.storage.spreadsheets import as_cell
+from mutan_jax.storage.spreadsheets import delimited, markdown_text
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -16,7 +14,7 @@ _LATEX |= {letter: f"\\{letter}" for letter in "&%$#_{}"}
 
 def table(rows: Sequence[Report]) -> str:
     """Returns Markdown."""
-    header, *body = _cells(rows, lambda text: re.sub(r"([|*_<`\[\\])", r"\\\1", text))
+    header, *body = _cells(rows, markdown_text)
     lines = [f"| {' | '.join(cells)} |" for cells in (header, *body)]
     lines.insert(1, "|" + "---|" * len(header))
     notes = dict.fromkeys(note for row in rows for note in overlap_notes(row))
@@ -31,21 +29,15 @@ def latex(rows: Sequence[Report]) -> str:
     return "\n".join([start, r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", r"\end{tabular}", ""])
 
 
-def as_csv(rows: Sequence[Report]) -> str:
+def as_csv(rows: Sequence[Report]) -> bytes:
     """Has each number in full, in a column of its own."""
     types, plain = _types(rows), ("name", "parameters", "flops", "step_ms", "mean", "deviation", "difference")
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*plain, "low", "high", "seeds", *(f"type: {kind}" for kind in types)])
-    for row in rows:
-        values = [
-            *map(row.get, plain),
-            *(row["interval"] or (None, None)),
-            len(row["scores"]),
-            *map(row["by_type"].get, types),
-        ]
-        writer.writerow(map(as_cell, values))
-    return text.getvalue()
+
+    def cells(row: Report) -> list[Any]:
+        interval = row["interval"] or (None, None)
+        return [*map(row.get, plain), *interval, len(row["scores"]), *map(row["by_type"].get, types)]
+
+    return delimited([*plain, "low", "high", "seeds", *(f"type: {kind}" for kind in types)], map(cells, rows))
 
 
 def _types(rows: Sequence[Report]) -> list[str]:

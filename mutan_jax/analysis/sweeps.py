@@ -137,7 +137,7 @@ def _jobs(folder: Path, config: Config, seeds: int, folds: int | None) -> list[l
 def _report(rows: list[Report], x_label: str, y_label: str, folder: Path) -> None:
     write_json(folder / "results.json", rows)
     write_atomically(folder / "table.md", sweep_tables.table(rows).encode())
-    write_atomically(folder / "table.csv", sweep_tables.as_csv(rows).encode("utf-8-sig"))  # Excel needs the mark.
+    write_atomically(folder / "table.csv", sweep_tables.as_csv(rows))
     write_atomically(folder / "table.tex", sweep_tables.latex(rows).encode())
     if drawn := [row for row in rows if row["scores"] and (row["x"] is not None or not x_label)]:
         draw_sweep(drawn, x_label, y_label, folder / "figure.png")

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import shtab
+
 from mutan_jax.cli import analyses, commands, prepare
 
 _OVERRIDE = "--config."
@@ -16,12 +18,21 @@ _DATA: dict[str, Any] = {"metavar": "DATA", "help": "a prepared data set (defaul
 _NAME: dict[str, Any] = {"help": "keep these features beside others, for --config.features.name"}
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        import importlib.metadata  # It would slow down --help.
+
+        print(f"mutan-jax {importlib.metadata.version('mutan-jax')}")
+        parser.exit()
+
+
 def parse(argv: Sequence[str]) -> tuple[Callable, dict[str, Any], dict[str, Any] | None]:
     """Returns the command, its options and, for one host of several, those of `hosts.joined`."""
     parser = _parser()
     namespace, rest = parser.parse_known_args(argv)
     options = vars(namespace)
     command = options.pop("command")
+    del options["version"], options["print_completion"]
     words = iter(rest)
     for word in words:
         if command not in (commands.train, commands.plan, analyses.sweep) or not word.startswith(_OVERRIDE):
@@ -48,6 +59,8 @@ def _job(parser: argparse.ArgumentParser, options: dict[str, Any]) -> dict[str, 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("mutan", description="Visual question answering and image-sentence retrieval.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    shtab.add_argument_to(parser, "--print-completion")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     command = functools.partial(_command, subparsers)
@@ -113,7 +126,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", **_DATA)
     add("--split", help="default: test")
     add("--step", **step)
-    add("--out", metavar="FILE", required=True, help="the JSON file to write")
+    add("--out", metavar="FILE", required=True, help="the official .json, or a .csv, .tsv, .xlsx or .jsonl")
 
     add = command(commands.score)
     add("results", metavar="RESULTS", help="a results file, as from `mutan predict`")
@@ -122,8 +135,9 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(commands.ask)
     add("run", **_RUN)
-    add("image", metavar="IMAGE", help="a photo")
-    add("question", metavar="QUESTION")
+    add("image", metavar="IMAGE", nargs="?", help="a photo")
+    add("question", metavar="QUESTION", nargs="?")
+    _add_bulk_options(add)
     add("--attention", metavar="OUT.png", help="also draw where the model looked")
     add("--choices", metavar="A,B,C", type=_choices, help='pick among these answers; quote one with a comma: "a, b",c')
 
@@ -132,6 +146,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--text", help="a sentence, to find photos")
     add("--image", metavar="FILE", help="a photo, to find a data set's captions or a folder's similar photos")
     _add_gallery_options(add)
+    _add_bulk_options(add)
     add("--top", type=int, help="the number of results (default: 10)")
 
     add = command(commands.serve)
@@ -241,6 +256,12 @@ def _part(text: str) -> tuple[int, int]:
     if not match:
         raise argparse.ArgumentTypeError(f"expected I/N, such as 1/4, not {text!r}")
     return int(match[1]), int(match[2])
+
+
+def _add_bulk_options(add: Callable[..., Any]) -> None:
+    add("--table", metavar="FILE", help="or else: a table, with a row for each query")
+    add("--out", metavar="FILE", help="with --table: the .csv, .tsv, .xlsx, .json or .jsonl to write")
+    prepare.add_table_arguments(add, "image or question")
 
 
 def _add_gallery_options(add: Callable[..., Any]) -> None:

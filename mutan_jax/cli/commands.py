@@ -7,6 +7,7 @@ from typing import Any
 
 import mutan_jax
 from mutan_jax.aliases import Settings
+from mutan_jax.cli.prepare import with_columns
 from mutan_jax.cli.printing import Result, inspection_lines, measurement_lines, plan_lines, scores_result
 
 logger = logging.getLogger(__name__)
@@ -76,8 +77,18 @@ def score(**options: Any) -> Result:
     return scores_result(report, accuracy_lines)
 
 
-def ask(run: str, image: str, question: str, attention: str | None = None, choices: list[str] | None = None) -> Result:
-    """Answer a question about a photo."""
+def ask(
+    run: str,
+    image: str | None = None,
+    question: str | None = None,
+    attention: str | None = None,
+    choices: list[str] | None = None,
+    **bulk: Any,
+) -> Result | None:
+    """Answer a question about a photo, or every question of a table."""
+    if _is_for_a_table(bulk, "IMAGE and QUESTION", image is not None and question is not None, image, attention):
+        mutan_jax.ask_table(mutan_jax.load(run, "vqa"), choices=choices, **with_columns(bulk))
+        return None
     loaded = mutan_jax.load(run, "vqa")
     if attention:
         loaded.require_output(attention, inputs=[image])
@@ -86,18 +97,31 @@ def ask(run: str, image: str, question: str, attention: str | None = None, choic
         if reply.attention is None:
             raise mutan_jax.UserError(f"The model of {run} has no attention to draw. Leave out --attention.")
         mutan_jax.draw_attention(loaded.seen(image), reply.attention, f"{question}  {reply.answer}", attention)
-    _warn_of(reply.unknown_words)
+    _warn_of_unread(reply)
     value = {key: value for key, value in vars(reply).items() if key not in ("attention", "logits")}
     return Result(value, (f"{probability:6.1%}  {answer}" for answer, probability in reply.probabilities.items()))
 
 
-def search(run: str, rerank: Sequence[str] = (), **options: Any) -> Result:
-    """Find the photos for a sentence, or the captions for a photo."""
+def search(
+    run: str, text: str | None = None, image: str | None = None, rerank: Sequence[str] = (), **options: Any
+) -> Result | None:
+    """Find the photos for a sentence, or the captions for a photo; or do so for every row of a table."""
+    bulk = {key: options.pop(key) for key in options.keys() - {"gallery", "split", "top", "rerank_top"}}
+    is_for_a_table = _is_for_a_table(bulk, "--text or --image", True, text, image)
     loaded, *rerankers = (mutan_jax.load(folder, "retrieval") for folder in (run, *rerank))
-    results = loaded.search(rerank=rerankers, **options)
-    _warn_of(results.unknown_words)
+    if is_for_a_table:
+        mutan_jax.search_table(loaded, rerank=rerankers, **options, **with_columns(bulk))
+        return None
+    results = loaded.search(text, image, rerank=rerankers, **options)
+    _warn_of_unread(results)
     lines = (f"{hit.score:8.3f}  {hit.image}  {hit.caption or ''}" for hit in results.hits)
     return Result(dataclasses.asdict(results), lines)
+
+
+def _is_for_a_table(bulk: Settings, single: str, is_whole: bool, *of_single: str | None) -> bool:
+    if (not {"table", "out"} <= bulk.keys() or any(of_single)) if bulk else not is_whole:
+        raise mutan_jax.UserError(f"Give either {single}, or else --table and --out.")
+    return bool(bulk)
 
 
 def serve(runs: list[str], **options: Any) -> None:
@@ -120,6 +144,8 @@ def import_run(**options: Any) -> None:
     mutan_jax.import_run(**options)
 
 
-def _warn_of(unknown_words: list[str]) -> None:
-    if unknown_words:
-        logger.warning("The model does not know these words: %s", " ".join(unknown_words))
+def _warn_of_unread(reply: Any) -> None:
+    if reply.unknown_words:
+        logger.warning("The model does not know these words: %s", " ".join(reply.unknown_words))
+    if reply.dropped_words:
+        logger.warning("The model reads only the start, and not: %s", " ".join(reply.dropped_words))

@@ -46,4 +46,5 @@ def render(template: str, **values: Any) -> str:
 
 def part(name: str, *values: Any) -> str:
     """Renders one macro of `parts.html`."""
-    return str(getattr(_TEMPLATES.get_template("parts.html").module, name)(*values))
+    markup = str(getattr(_TEMPLATES.get_template("parts.html").module, name)(*values))
+    return markup.encode(errors="replace").decode()  # A file's name may hold what is no text.

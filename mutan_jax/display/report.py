@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from mutan_jax.analysis.figures import COLORS, curves_svg
+from mutan_jax.analysis.figures import COLORS, curves_svgs
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.photo_files import locate_photos
 from mutan_jax.display.markup import inline, render, thumbnail
@@ -55,6 +55,7 @@ def report(
             notes.append(f"No scores: {_without_folders(str(error), run)}")
     config = _side_by_side([without_paths(run.config.dotted()) for run in loaded.values()])
     curves = {name: read_curves(run.folder) for name, run in loaded.items()}
+    drawn = curves_svgs(curves, spec.SCORE) if any(curves.values()) else {}
     page = render(
         "report.html",
         title=spec.TITLE,
@@ -62,8 +63,8 @@ def report(
         colors=dict(zip(loaded, itertools.cycle(COLORS))),
         notes=notes,
         overview=_side_by_side([_overview(run, data) for run in loaded.values()]),
-        curves=any(curves.values()) and inline(curves_svg(curves, spec.SCORE), "image/svg+xml"),
-        scores_title=f"Scores on {split or 'val'}, in percent",
+        curves={title: inline(svg, "image/svg+xml") for title, svg in drawn.items()},
+        scores_title=f"{spec.FINDINGS} on {split or 'val'}",
         scores=_side_by_side([scores.get(name, {}) for name in loaded]),
         config={key: row for key, row in sorted(config.items()) if len(row) == 1 or len(set(row)) > 1},
         examples=examples,

@@ -69,7 +69,9 @@ class Extractor:
     def batch_size(self, photos: int) -> int:
         """A CPU is fastest while the activations stay in its cache; an accelerator needs work to fill it."""
         pixels_per_device = self._backbone.pixels_in_cache if for_cpu() else _PIXELS_ON_AN_ACCELERATOR
-        return max(1, min(photos, jax.local_device_count() * max(1, pixels_per_device // self.size**2)))
+        return max(
+            1, min(devices.power_of_two(photos), jax.local_device_count() * max(1, pixels_per_device // self.size**2))
+        )
 
     def __call__(self, photos: Sequence[Photo], load: Loader = load_photo) -> Iterator[dict[str, np.ndarray]]:
         """Yields batches of features. Threads decode the next photos while the devices work."""
@@ -80,23 +82,23 @@ class Extractor:
             batches = (np.stack([photo.result() for photo in chunk]) for chunk in devices.ahead(decoding, 2))
             yield from devices.map_batches(self._compiled, self._params, batches, size)
 
-    def of_readable(self, photos: Sequence[Photo]) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
-        """Also yields which photos of each batch could be read. Each other one is named, and gets zeros."""
-        damaged: set[int] = set()
+    def of_readable(self, photos: Sequence[Photo]) -> Iterator[tuple[dict[str, np.ndarray], list[UserError | None]]]:
+        """Also yields, for each photo of a batch, why it could not be read. Such a one gets zeros."""
+        errors: dict[int, UserError] = {}
 
         def load(photo: Photo, framing: Framing) -> Image.Image:
             try:
                 return load_photo(photo, framing)
             except UserError as error:
-                logger.warning("%s", error)
-                damaged.add(id(photo))
+                errors[id(photo)] = error
                 return Image.new("RGB", (self.size, self.size))
 
-        for batch, features in zip(
-            devices.slices(photos, self.batch_size(len(photos))), self(photos, load), strict=True
-        ):
-            read = np.array([id(photo) not in damaged for photo in batch])
-            yield features if read.all() else jax.tree.map(lambda x, read=read: (x.T * read).T, features), read
+        batches = devices.slices(photos, self.batch_size(len(photos)))
+        for batch, features in zip(batches, self(photos, load), strict=True):
+            own = [errors.get(id(photo)) for photo in batch]
+            if any(own):
+                features = {kind: (x.T * np.array([not error for error in own])).T for kind, x in features.items()}
+            yield features, own
 
     def _features(self, params: PyTree, pixels: UInt8[Array, "batch size size 3"]) -> dict[str, Array]:
         features = self._backbone.features(params, pixels / 255)
@@ -150,7 +152,10 @@ def extract(
             photos = find_photos(folder, writer.missing)
         with hosts.together(), tqdm(desc="extract", total=len(photos), unit=" photos", disable=None) as bar:
             batches = devices.slices(photos, extractor.batch_size(len(photos)))
-            for batch, (features, read) in zip(batches, extractor.of_readable(photos), strict=True):
+            for batch, (features, errors) in zip(batches, extractor.of_readable(photos), strict=True):
+                for error in filter(None, errors):
+                    logger.warning("%s", error)
+                read = [error is None for error in errors]
                 digests = np.full(len(batch), DAMAGED, np.uint64)
                 digests[read] = file_digests(list(itertools.compress(batch, read)))
                 writer.append(features, digests)

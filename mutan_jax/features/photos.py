@@ -1,10 +1,14 @@
 """Decoding and cropping photos."""
 
+import contextlib
+import dataclasses
 import struct
 import warnings
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import pillow_heif
@@ -15,7 +19,15 @@ from mutan_jax.errors import UserError
 from mutan_jax.features.framing import Fit, Framing
 from mutan_jax.storage.paths import PathLike, Zipped
 
-Photo = PathLike | Zipped | Image.Image
+
+@dataclasses.dataclass(frozen=True)
+class Framed:
+    """A photo that is already as each of some backbones sees it."""
+
+    images: dict[int | Framing, Image.Image]
+
+
+Photo = PathLike | Zipped | Image.Image | Framed
 
 MAX_PIXELS = 300_000_000
 _FORMATS = tuple(PHOTO_FORMATS)
@@ -40,11 +52,28 @@ warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlu
 
 def load_photo(photo: Photo, size: int | Framing) -> Image.Image:
     """Returns a photo upright and in RGB, as a backbone frames it, or else its centre square at this `size`."""
-    try:
+    if isinstance(photo, Framed):
+        return photo.images[size]
+    with _reading(photo):
         if isinstance(photo, Image.Image):
             return _square(photo, size)
         with (photo if isinstance(photo, Zipped) else Path(photo)).open("rb") as file:
-            return _square(Image.open(file, formats=_FORMATS), size)
+            return _decoded(file, size)
+
+
+def load_upload(file: BinaryIO, name: str, framings: Iterable[Framing]) -> Framed:
+    with _reading(name):
+        return Framed({framing: _decoded(file, framing) for framing in framings})
+
+
+def _decoded(file: Any, size: int | Framing) -> Image.Image:
+    return _square(Image.open(file, formats=_FORMATS), size)
+
+
+@contextlib.contextmanager
+def _reading(photo: object) -> Iterator[None]:
+    try:
+        yield
     except Image.UnidentifiedImageError as error:
         raise UserError(f"Cannot read the photo {photo}: it is damaged, or none of {', '.join(_FORMATS)}.") from error
     except (

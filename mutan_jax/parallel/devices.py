@@ -62,6 +62,11 @@ def even_size(count: int, limit: int) -> int:
     return math.ceil(count / math.ceil(count / limit)) if count else 1
 
 
+def power_of_two(count: int) -> int:
+    """Rounds up, so that batches of any size need few compiled shapes."""
+    return 2 ** max(0, count - 1).bit_length()
+
+
 def slices(items: Any, size: int) -> Iterator[Any]:
     return (items[start : start + size] for start in range(0, len(items), size))
 

@@ -21,8 +21,7 @@ class Findings(NamedTuple):
     cards: dict[str, list[Card]]
 
 
-def draw_cards(card: Callable[[int], Card], right: np.ndarray, wrong: np.ndarray) -> dict[str, list[Card]]:
+def draw_cards(card: Callable[[int], Card], **verdicts: np.ndarray) -> dict[str, list[Card]]:
     """All runs draw in one order, so they tend to show the same examples."""
-    order = np.random.default_rng(0).permutation(len(right))
-    verdicts = {"right": right, "wrong": wrong}
+    order = np.random.default_rng(0).permutation(len(verdicts["right"]))
     return {verdict: list(map(card, order[rows[order]][:_CARDS].tolist())) for verdict, rows in verdicts.items()}

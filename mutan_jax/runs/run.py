@@ -17,12 +17,11 @@ from mutan_jax.aliases import Report
 from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.names import PHOTO_SUFFIXES
 from mutan_jax.data.photo_files import photos_at_hand
-from mutan_jax.errors import UserError
+from mutan_jax.errors import UserError, all_results
 from mutan_jax.features.extract import Extractor
 from mutan_jax.features.photos import Photo, load_photo
 from mutan_jax.features.store import FeatureStore, to_float16
 from mutan_jax.parallel import hosts
-from mutan_jax.parallel.devices import slices
 from mutan_jax.runs.findings import Findings
 from mutan_jax.runs.folds import Fold
 from mutan_jax.runs.overlap import ScoredSplit
@@ -98,7 +97,7 @@ class Run[S: Spec]:
     def features(self, image: Image) -> np.ndarray:
         """Returns a batch of one, rounded as the features of training were."""
         if not isinstance(image, np.ndarray | jax.Array):
-            return next(self.photo_features([image]))
+            return all_results(self.features_of_each([image]))[0][None]
         *grid, channels = shape = self.spec.shape
         if "imported" in self.spec.origin and image.shape[-1:] == (channels,) and image.ndim > bool(grid):
             to_float16(np.asarray(image)[None], ["the array given"])
@@ -111,10 +110,22 @@ class Run[S: Spec]:
         """Returns the part of a photo that the model sees, which is what its attention covers."""
         return load_photo(photo, self.extractor.framing.scaled(size))
 
-    def photo_features(self, photos: Sequence[Photo]) -> Iterator[np.ndarray]:
-        """Yields the extractor's batches."""
-        batches = zip(self.extractor(photos), slices(photos, self.extractor.batch_size(len(photos))), strict=True)
-        return (to_float16(features[self.config.feature_kind], own) for features, own in batches)
+    def features_of_each(self, images: Sequence[Image]) -> Iterator[np.ndarray | UserError]:
+        """Yields each one's features, or why it has none. Photos are extracted in batches."""
+        photos = [image for image in images if not isinstance(image, np.ndarray | jax.Array)]
+        batches = self.extractor.of_readable(photos) if photos else ()
+        extracted = (
+            pair for batch, errors in batches for pair in zip(batch[self.config.feature_kind], errors, strict=True)
+        )
+        for image in images:
+            try:
+                if isinstance(image, np.ndarray | jax.Array):
+                    yield self.features(image)[0]
+                else:
+                    features, unread = next(extracted)
+                    yield unread or to_float16(features[None], [str(image)])[0]
+            except UserError as error:
+                yield error
 
     @functools.cached_property
     def extractor(self) -> Extractor:

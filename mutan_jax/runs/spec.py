@@ -86,6 +86,7 @@ class Spec[C: Config]:
 
     TITLE: ClassVar[str]
     SCORE: ClassVar[str]  # What the first of the `headline` is called.
+    FINDINGS: ClassVar[str] = "Scores"  # What a report calls them.
     RELATES_ROWS: ClassVar[bool] = False  # If so, the loss takes all rows at once and cuts up its own work.
     TYPICAL: ClassVar[Typical] = Typical(100_000, 20_000, 10_000)
 

@@ -1,5 +1,6 @@
 """From sentences to what a model's encoder takes: word ids, a tower's tokens, or a frozen tower's embeddings."""
 
+import bisect
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -18,9 +19,11 @@ from mutan_jax.text.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 
-class Query(NamedTuple):
-    tokens: np.ndarray  # A batch of one.
+class Reading(NamedTuple):
+    """What a model makes of a sentence."""
+
     unknown_words: list[str]
+    dropped_words: list[str]  # Past the most that it reads.
     known: bool = True  # Whether any of its words is.
 
 
@@ -37,8 +40,9 @@ class Reader:
         """Is `read` for sentences that a user has typed, which are checked and never cached."""
         raise NotImplementedError
 
-    def query(self, sentence: str) -> Query:
-        return Query(self.queries([sentence]), [])
+    def reading(self, sentence: str) -> Reading:
+        """Refuses a sentence that is too long or has no words."""
+        raise NotImplementedError
 
     def example(self) -> np.ndarray:
         return np.ones((1, 1), np.int32)
@@ -56,11 +60,15 @@ class WordReader(Reader):
         return self._vocabulary.encode(sentences, self.max_tokens)
 
     def queries(self, sentences: Sequence[str]) -> np.ndarray:
-        return np.concatenate([self.query(sentence).tokens for sentence in sentences])
+        """Is always as wide, so that it is compiled for once."""
+        tokens = self.read(list(map(_with_words, sentences)))
+        return np.pad(tokens, [(0, 0), (0, self.max_tokens - tokens.shape[1])])
 
-    def query(self, sentence: str) -> Query:
-        tokens, unknown_words = self._vocabulary.encode_query(sentence, self.max_tokens)
-        return Query(tokens, unknown_words, len(unknown_words) < int(np.count_nonzero(tokens)))
+    def reading(self, sentence: str) -> Reading:
+        words = self._vocabulary.words_of(_with_words(sentence))
+        kept, dropped = words[: self.max_tokens], words[self.max_tokens :]
+        unknown = [word for word in kept if word not in self._vocabulary.word_ids]
+        return Reading(unknown, dropped, len(unknown) < len(kept))
 
 
 class TokenReader(Reader):
@@ -74,6 +82,16 @@ class TokenReader(Reader):
 
     def queries(self, sentences: Sequence[str]) -> np.ndarray:
         return self._tower.padded(self._tower.tokens(list(map(_with_words, sentences))))
+
+    def reading(self, sentence: str) -> Reading:
+        words = _with_words(sentence).split()
+
+        def is_cut(count: int) -> bool:
+            return self._tower.tokens([" ".join(words[:count])], cut=False).shape[1] > self.max_tokens
+
+        return Reading(
+            [], words[bisect.bisect(range(1, len(words)), False, key=is_cut) :] if is_cut(len(words)) else []
+        )
 
 
 class EmbeddingReader(TokenReader):

@@ -97,7 +97,7 @@ class PretrainedText:
         at_once = jax.local_device_count() * (_TOKENS_ON_A_CPU if for_cpu() else _TOKENS_ON_AN_ACCELERATOR)
         for width in np.unique(widths).tolist():
             rows = np.flatnonzero(widths == width)
-            size = min(max(1, at_once // width), 2 ** (len(rows) - 1).bit_length())
+            size = min(max(1, at_once // width), devices.power_of_two(len(rows)))
             parts = list(devices.slices(rows, size))
             batches = (self.padded(tokens[part]) for part in parts)
             yield from zip(parts, devices.map_batches(self._compiled, self._on_devices, batches, size), strict=True)

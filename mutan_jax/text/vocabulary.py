@@ -9,8 +9,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Int
 
-from mutan_jax.errors import UserError
-from mutan_jax.text.tokenizer import pieces, require_short, split_words, tokenize
+from mutan_jax.text.tokenizer import pieces, split_words, tokenize
 
 UNKNOWN_WORD = "UNK"  # No real word collides with it: they are all lower-case.
 _MOST_CUT, _MOST_WORDS = 0.05, 512
@@ -58,11 +57,3 @@ class Vocabulary:
             ids = [self.word_ids.get(word, unknown) for word in self.words_of(sentence)[:max_words]]
             row[: len(ids)] = ids
         return np.ascontiguousarray(tokens[:, : tokens.any(axis=0).sum()])
-
-    def encode_query(self, sentence: str, max_words: int) -> tuple[Int[np.ndarray, "1 max_words"], list[str]]:
-        """Returns a batch of one, always as wide so that it is compiled for once, and the words that are unknown."""
-        words = self.words_of(require_short(sentence, "The sentence"))[:max_words]
-        if not words:
-            raise UserError(f"The sentence {sentence!r} has no words.")
-        tokens = np.pad(self.encode([sentence], max_words), [(0, 0), (0, max_words - len(words))])
-        return tokens, [word for word in words if word not in self.word_ids]

@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ class MetricLog(NoLog):
 
     def __init__(self, run: AnyPath, start: int, on_log: OnLog | None = None) -> None:
         self._on_log = on_log
-        kept = read_curves(run, until=start)
+        kept, logged = read_curves(run, until=start), len(read_curves(run))
         self.last_line = kept[-1] if kept else {}
         self._run, self._tracing, self._cleanup = run, False, contextlib.ExitStack()
         self._local = run if isinstance(run, Path) else Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -50,20 +50,33 @@ class MetricLog(NoLog):
         self._uploaded_at = time.monotonic()
         if (run / LINES).exists():
             write_atomically(self._local / LINES, "".join(json.dumps(line) + "\n" for line in kept).encode())
+        if logged > len(kept):
+            self._rewrite_events(kept)
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         with writing(self._local / LINES), (self._local / LINES).open("a") as file:
             file.write(json.dumps({"step": step, **values}) + "\n")
+        self._write_events(step, values)
+        if self._on_log:
+            self._on_log({"step": step, **values})
+        if time.monotonic() - self._uploaded_at > _SECONDS_BETWEEN_UPLOADS:
+            self.flush()
+
+    def _rewrite_events(self, lines: Sequence[Mapping[str, Any]]) -> None:
+        """Or TensorBoard would show the steps that are taken again twice."""
+        with writing(self._run / EVENTS):
+            for file in list((self._run / EVENTS).glob("events.out.tfevents.*")):
+                file.unlink()
+        for line in lines:
+            self._write_events(line["step"], {name: line[name] for name in line if name != "step"})
+
+    def _write_events(self, step: int, values: Mapping[str, float]) -> None:
         # `tf.summary.scalar` adds just this, but needs TensorBoard itself installed.
         as_scalar = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "scalars"})
         with writing(self._local / EVENTS, tf.errors.OpError), self._events.as_default():
             for name, value in values.items():
                 tf.summary.write(name, tf.constant(value, tf.float32), step, as_scalar)
             self._events.flush()
-        if self._on_log:
-            self._on_log({"step": step, **values})
-        if time.monotonic() - self._uploaded_at > _SECONDS_BETWEEN_UPLOADS:
-            self.flush()
 
     def trace(self, on: bool) -> None:
         """Starts or stops the profiler."""

@@ -21,6 +21,7 @@ from mutan_jax.storage.pretrained import Pretrained
 from mutan_jax.storage.writing import write_atomically
 from mutan_jax.text.tower import ROLE, PretrainedText
 from mutan_jax.workflows.load import load
+from mutan_jax.workflows.model_card import CARD, model_card
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ def export(run: PathLike, out: PathLike, step: int | None = None) -> None:
         write_safetensors(folder, loaded.step, loaded.variables)
         config = loaded.config.override(without_paths(loaded.config.dotted()))
         record = loaded.record.recovered().derived("export", config=config, **_with_own_copies(loaded.spec, folder))
+        write_atomically(folder / CARD, model_card(loaded, record).encode())
         dataclasses.replace(record, data=None).write(folder)
     logger.info("Exported step %d of %s to %s", loaded.step, run, out)
 

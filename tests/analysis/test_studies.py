@@ -99,7 +99,7 @@ def test_a_name_stays_text_in_each_table(data, tmp_path):
         "interval": [-2, 0],
         "is_baseline": True,
     }
-    assert list(csv.reader(sweep_tables.as_csv([row]).splitlines()))[1][::6] == ["'" + row["name"], "-1.5"]
+    assert list(csv.reader(sweep_tables.as_csv([row]).decode().splitlines()))[1][::6] == ["'" + row["name"], "-1.5"]
     assert r"=1+1 \textbackslash{}input\{x\}\_50\% \& \textbar{} & 1 &" in sweep_tables.latex([row])
     with pytest.raises(UserError, match="Unknown baseline 'b'"):
         mutan_jax.sweep(Sweep([Variant("a", mutan_jax.load_config("tiny_vqa"))]), data, tmp_path, baseline="b")

@@ -15,6 +15,7 @@ from mutan_jax.data.dataset import Dataset
 from mutan_jax.data.sources import table
 from mutan_jax.data.sources.options import Options
 from mutan_jax.data.splits import arranged
+from mutan_jax.text.readers import WordReader
 from mutan_jax.text.tokenizer import has_words
 from mutan_jax.text.vocabulary import Vocabulary, common_words
 from tests import toy
@@ -302,10 +303,10 @@ def test_other_scripts_survive_tokenising():
     vocabulary = Vocabulary(common_words(sentences, 1))
     expected = [["qué", "café"], ["какого", "цвета"], list("这是红色"), ["यह", "क्या", "है"]]
     assert [vocabulary.words_of(sentence) for sentence in sentences] == expected
-    assert vocabulary.encode_query("红色。", 5)[1] == []
+    assert WordReader(vocabulary, 5).reading("红色。").unknown_words == []
     assert Vocabulary(["UNK", "红色"]).words_of("红色") == ["红色"]
     with pytest.raises(UserError, match="the limit is 10,000"):
-        vocabulary.encode_query("a " * 6000, 5)
+        WordReader(vocabulary, 5).reading("a " * 6000)
 
 
 @toy.needs_shared

@@ -217,6 +217,10 @@ def test_a_prior_on_features_that_texts_cannot_be_held_against_is_refused(questi
         toy.training("daquar_siglip", questions, on_towers() | {"features.aligned": False})
 
 
+def test_the_words_past_a_towers_limit_are_named(asking):
+    assert mutan_jax.load(asking).ask(PHOTO, "red " * 10 + "wall, all over").dropped_words == ["wall,", "all", "over"]
+
+
 def test_attention_is_drawn_over_what_the_tower_saw(asking):
     photo = toy.Image.new("RGB", (300, 100), "red")
     photo.paste("blue", (0, 0, 50, 100))  # Outside the centre square, which SigLIP does not crop to.

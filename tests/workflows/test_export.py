@@ -22,7 +22,7 @@ def exported(run, tmp_path_factory):
 
 
 def inputs_of(run, sentences, images):
-    tokens = np.vstack([run.vocabulary.encode_query(text, run.config.text.max_words)[0] for text in sentences])
+    tokens = run.spec.reader.queries(sentences)
     return tokens, np.random.default_rng(0).normal(size=(images, *run.spec.shape)).astype(np.float32)
 
 
@@ -67,6 +67,7 @@ def test_an_export_loads_from_a_folder_or_the_hub_and_answers_as_the_run(
         jax.tree.map(np.testing.assert_array_equal, other.variables, first.variables)
     assert others[1].ask(toy.photo(source, 101), "What color is the wall?").answer == "blue"
     assert str(data) not in (exported / "run.json").read_text()
+    assert "| Validation: accuracy | 93.33 |" in (exported / "README.md").read_text()
 
 
 def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):

@@ -108,11 +108,14 @@ class ColumnFinder:
         tiers = ([place for place in free if re.fullmatch(pattern, free[place])] for pattern in _USUAL[role])
         return next(filter(None, tiers), [])
 
-    def _checked(self, header: Header) -> Columns:
+    def require_chosen(self, header: Header) -> None:
         for role, names in self.chosen.items():
             if absent := [name for name in names if name and not _named(name, header)]:
                 counting = " Positions count from 1." * absent[0].isdecimal()
                 raise UserError(f"None is {absent[0]!r}, as --column {role}={absent[0]} says.{counting}")
+
+    def _checked(self, header: Header) -> Columns:
+        self.require_chosen(header)
         found = {role: places for role in _USUAL if (places := self.places(role, header))}
         if "image" not in found:
             raise UserError(

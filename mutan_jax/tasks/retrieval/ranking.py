@@ -10,6 +10,7 @@ from tqdm import tqdm
 from mutan_jax.aliases import Report
 from mutan_jax.metrics.ranking import CUTOFFS, DIRECTIONS, ranks_in_blocks, recall_of_ranks
 from mutan_jax.parallel import hosts
+from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.runs.spec import Inputs, Member
 from mutan_jax.tasks.retrieval.reranking import Reranking, reranked
 
@@ -53,6 +54,7 @@ class Ranking:
     """
 
     def __init__(self, members: Sequence[Member], tile: int | None = None) -> None:
+        self._members = members
         self.owners = owners = image_numbers(members[0].inputs)
         images, rows = owners.max() + 1, functools.partial(score_rows, members, tile, shared=True)
         self.rows = list(rows()).copy if len(owners) * images <= _SCORES_KEPT else rows
@@ -60,19 +62,26 @@ class Ranking:
             lambda: ((scores, owners[own]) for scores, own in self.rows()), images, hosts.concatenate
         )
 
+    def report(self, split: ScoredSplit) -> Report:
+        """Is what `evaluate` gives for the split that this is of, less any folds. Only a part of it is scored again."""
+
+        def of_some(captions: np.ndarray) -> Report:
+            if not captions.all():
+                return recall_among([member.on(captions) for member in self._members], slice(None))
+            return recall_of_ranks(self.ranks) | {"images": len(self.ranks[0]), "captions": len(self.owners)}
+
+        return split.report(of_some)
+
+    def caption_scores(self) -> np.ndarray:
+        """Returns a score for each caption, whose mean is the sum of recalls. An image's is shared among its own."""
+        both = self.ranks[0], self.caption_ranks()
+        of_images, of_captions = (100.0 * np.less_equal.outer(ranks, CUTOFFS).sum(axis=1) for ranks in both)
+        shares = len(of_captions) / len(of_images) / np.bincount(self.owners)
+        return of_captions + (of_images * shares)[self.owners]
+
     def caption_ranks(self) -> np.ndarray:
         """Returns where each caption, in the split's order, puts its image."""
         return self.ranks[1][np.argsort(hosts.concatenate([own for _, own in self.rows()]))]
-
-
-def caption_scores(members: Sequence[Member]) -> np.ndarray:
-    """Returns a score for each caption, whose mean is the sum of recalls. An image's is shared among its captions."""
-    ranking = Ranking(members)
-    of_images, of_captions = (
-        100.0 * np.less_equal.outer(ranks, CUTOFFS).sum(axis=1) for ranks in (ranking.ranks[0], ranking.caption_ranks())
-    )
-    shares = len(of_captions) / len(of_images) / np.bincount(ranking.owners)
-    return of_captions + (of_images * shares)[ranking.owners]
 
 
 def score_rows(

@@ -1,35 +1,36 @@
 """A trained matcher: its recall, its embeddings, and search."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from mutan_jax.errors import UserError
-from mutan_jax.features.photos import Photo
-from mutan_jax.metrics.ranking import DIRECTIONS, ranks_of_images
+from mutan_jax.errors import UserError, all_results
+from mutan_jax.metrics.ranking import DIRECTIONS
+from mutan_jax.parallel.devices import even_size, slices
 from mutan_jax.runs.findings import Card, Findings, draw_cards
 from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.runs.run import Image, Run
 from mutan_jax.runs.spec import Member
 from mutan_jax.storage.paths import PathLike
-from mutan_jax.tasks.retrieval.gallery import Gallery, Results
-from mutan_jax.tasks.retrieval.ranking import image_numbers, score_rows
+from mutan_jax.tasks.retrieval.gallery import Gallery
+from mutan_jax.tasks.retrieval.ranking import Ranking, score_rows
 from mutan_jax.tasks.retrieval.spec import RetrievalSpec
 
-_RECALLS = {"r1": "R@1", "r5": "R@5", "r10": "R@10", "median_rank": "median rank"}
+_IMAGES_AT_ONCE = 64
+_RECALLS = {"r1": "R@1 in %", "r5": "R@5 in %", "r10": "R@10 in %", "median_rank": "median rank"}
 
 
 class RetrievalRun(Run[RetrievalSpec]):
+    """What `load` returns for a run of retrieval."""
+
     def findings(self, member: Member, split: ScoredSplit) -> Findings:
-        report, images = self.spec.evaluate([member], split), split.examples["image"].unique().to_pylist()
-        owners = image_numbers(member.inputs)
-        ranks, rivals = np.zeros((2, len(owners)), int)
-        for scores, rows in score_rows([member]):
+        ranking, images = Ranking([member]), split.examples["image"].unique().to_pylist()
+        report, owners, ranks = ranking.report(split), ranking.owners, ranking.caption_ranks()
+        rivals = np.zeros(len(owners), int)
+        for scores, rows in ranking.rows():
             own = np.arange(len(images)) == owners[rows, None]
-            ranks[rows] = ranks_of_images(scores, owners[rows])
             rivals[rows] = np.where(own, -np.inf, scores).argmax(axis=1)
 
         def card(row: int) -> Card:
@@ -46,7 +47,7 @@ class RetrievalRun(Run[RetrievalSpec]):
             for way in DIRECTIONS
             for key, label in _RECALLS.items()
         }
-        return Findings(recalls, draw_cards(card, ranks == 1, ranks > 1))
+        return Findings(recalls, draw_cards(card, right=ranks == 1, wrong=ranks > 1))
 
     def scores(
         self, data: PathLike | None = None, split: str = "val", tile: int | None = None
@@ -67,11 +68,9 @@ class RetrievalRun(Run[RetrievalSpec]):
     def embed_images(self, images: Sequence[Image]) -> Float[np.ndarray, "images k"]:
         """Takes files, Pillow images or arrays of features."""
         self._require_factored(images)
-        if any(isinstance(image, np.ndarray | jax.Array) for image in images):  # Their regions may differ in number.
-            return self.spec.encode_images(self.variables, map(self.features, images), 1)
-        return self.spec.encode_images(
-            self.variables, self.photo_features(cast(Sequence[Photo], images)), self.extractor.batch_size(len(images))
-        )
+        features = all_results(self.features_of_each(images))
+        size = even_size(len(images), _IMAGES_AT_ONCE) if len({x.shape for x in features}) == 1 else 1  # Of regions.
+        return self.spec.encode_images(self.variables, map(np.stack, slices(features, size)), size)
 
     def gallery(
         self,
@@ -88,15 +87,15 @@ class RetrievalRun(Run[RetrievalSpec]):
 
     def search(
         self,
-        text: str | None = None,
-        image: Image | None = None,
+        text: str | Sequence[str] | None = None,
+        image: Image | Sequence[Image] | None = None,
         gallery: PathLike | None = None,
         split: str | None = None,
         top: int = 10,
         rerank: RetrievalRun | Sequence[RetrievalRun] = (),
         rerank_top: int | None = None,
-    ) -> Results:
-        """Searches a gallery once, with a sentence or with a photo. See `Gallery.search`."""
+    ) -> Any:
+        """Searches a gallery once, with a sentence or a photo, or a list of either. See `Gallery.search`."""
         return self.gallery(gallery, split, rerank, rerank_top).search(text, image, top)
 
     def _require_factored(self, items: Sequence[Any]) -> None:

@@ -24,7 +24,7 @@ from mutan_jax.runs.overlap import ScoredSplit
 from mutan_jax.runs.spec import Member, Spec, Typical
 from mutan_jax.tasks.retrieval.config import RetrievalConfig
 from mutan_jax.tasks.retrieval.negatives import Pairs, local_scores
-from mutan_jax.tasks.retrieval.ranking import caption_scores, recall_report
+from mutan_jax.tasks.retrieval.ranking import Ranking, recall_report
 from mutan_jax.tasks.retrieval.reranking import Reranking, checked_top
 from mutan_jax.training.step import Variables
 
@@ -99,7 +99,8 @@ class RetrievalSpec(Spec[RetrievalConfig]):
         return split.report(lambda captions: recall_report([member.on(captions) for member in members], tile))
 
     def evaluate_each(self, members: Sequence[Member], split: ScoredSplit) -> tuple[Report, np.ndarray]:
-        return self.evaluate(members, split), caption_scores(members)
+        ranking = Ranking(members)
+        return ranking.report(split), ranking.caption_scores()
 
     def require_candidates(self, name: object) -> None:
         """Every query has some."""

@@ -41,6 +41,7 @@ _QUESTION_LENGTHS = (0, 0, 2, 1477, 5504, 12489, 9721, 9108, 4735, 2380, 1269, 6
 
 class VqaSpec(Spec[VqaConfig]):
     TITLE, SCORE = "Visual question answering", "Accuracy"
+    FINDINGS = "Accuracy in percent"
     TYPICAL = Typical(443_757, 82_783, 13_000, _QUESTION_LENGTHS, answers=2000, val_images=40_504)  # VQA v2.
 
     def with_published(self, variables: Variables) -> Variables:

@@ -1,4 +1,4 @@
-"""What a person waits for: `mutan ask` from its start to the answer or for a whole table, and a search in a loaded gallery."""
+"""What a person waits for: `mutan ask` as a whole command, and a search in a loaded gallery."""
 
 import statistics
 from pathlib import Path

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from mutan_jax.errors import UserError
 from mutan_jax.storage.paths import PathLike
@@ -49,7 +50,7 @@ def serve(
     """
     if port is not None and not 0 < port < 2**16:
         raise UserError(f"The port must be between 1 and 65535, not {port}.")
-    rerankers, asking, searching = load_rerankers(rerank), {}, {}
+    rerankers, asking, searching = load_rerankers(rerank), dict[str, Any](), dict[str, Any]()
     with gr.Blocks(title="mutan-jax", analytics_enabled=False, delete_cache=(_UPLOAD_SECONDS, _UPLOAD_SECONDS)) as page:
         gr.Markdown("## mutan-jax")
         for name, folder in short_names(runs).items():

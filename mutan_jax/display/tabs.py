@@ -26,8 +26,8 @@ _UNLESS_FOR_OTHER_TEXT = """(text, shown, waiting) => {
   const result = new DOMParser().parseFromString(shown, "text/html").querySelector("[data-text]");
   return result && result.dataset.text.trim() !== text.trim() ? waiting : shown;
 }"""
-_INTO_VIEW = """() => { setTimeout(() => [...document.querySelectorAll(".result")].find(each => each.offsetParent)
-  ?.firstElementChild?.scrollIntoView({block: innerWidth < 700 ? "start" : "nearest"}), 100) }"""
+_INTO_VIEW = """() => { setTimeout(() => [...document.querySelectorAll(".block.result")].find(each => each.offsetParent)
+  ?.scrollIntoView({block: innerWidth < 700 ? "start" : "nearest"}), 100) }"""
 
 
 def ask_tab(run: VqaRun, name: str) -> None:

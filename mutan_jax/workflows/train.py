@@ -35,7 +35,8 @@ def train(
         on_log: called with each line of `metrics.jsonl` as a dict, on the first host. `wandb.log` is one.
     """
     with hosts.together():
-        (config, datasets), folder = open_experiment(config, data, overrides), as_path(workdir)
+        folder = as_path(workdir)
+        config, datasets = open_experiment(config, data, overrides)
         features = [config.store(dataset).facts() for dataset in datasets]
     digests = {f"the {split} split's digest": digest for split, digest in split_digests(datasets).items()}
     hosts.require_same(config.dotted() | digests | features[0] | {"the extra features": features[1:]})

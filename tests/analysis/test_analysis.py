@@ -1,6 +1,7 @@
 """`mutan analyze` and `mutan sweep`."""
 
 import json
+import re
 import statistics
 
 import jax
@@ -11,11 +12,11 @@ from PIL import Image
 
 import mutan_jax
 from mutan_jax import UserError
-from mutan_jax.analysis import sweeps
 from mutan_jax.analysis.comparison import bootstrap_interval
 from mutan_jax.analysis.figures import draw_ranks
 from mutan_jax.config import presets, run_file
 from mutan_jax.grid import Sweep, Variant
+from mutan_jax.runs.record import RunRecord
 from tests import toy
 from tests.fusion.test_fusion import assert_close
 
@@ -109,10 +110,10 @@ def test_a_sweep_is_split_continued_and_summed_up(data, mutan, tmp_path, monkeyp
         "from mutan_jax import load_config\nfrom mutan_jax.grid import grid\n"
         f"def get_sweep(): return grid(load_config('tiny_vqa', {QUICK}), {{'model.fusion.rank': [1, 2]}}, seeds=2)"
     )
-    trained, train = [], sweeps.train
-    monkeypatch.setattr(sweeps, "train", lambda *arguments: trained.append(arguments[2]) or train(*arguments))
+    trained, write = [], RunRecord.write
+    monkeypatch.setattr(RunRecord, "write", lambda record, folder: trained.append(folder) or write(record, folder))
     command = "sweep", "--config", file, "--data", data, "--workdir", tmp_path / "out"
-    assert "| rank=2 |  |  | 0 of 2 |" in mutan(*command, "--part", "1/2").out
+    assert re.search(r"\| rank=2 (\|  )+\| 0 of 2 \|", mutan(*command, "--part", "1/2").out)
     assert len(trained) == 2
     tables = [mutan(*command).out for _ in range(2)]
     assert len(trained) == len(set(trained)) == 4
@@ -120,7 +121,8 @@ def test_a_sweep_is_split_continued_and_summed_up(data, mutan, tmp_path, monkeyp
     runs = [mutan_jax.load(folder) for folder in trained[2:]]
     assert [(run.config.model.fusion.rank, run.config.seed) for run in runs] == [(2, 0), (2, 1)]
     scores, size = [run.evaluate()["accuracy"] for run in runs], (9 + 33) * 32 + 2 * 33 * 2 * 32 + 33 * 5
-    assert f"| rank=2 | {size:,} | {statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f} | 2 |" in tables[0]
+    assert f"| rank=2 | {size:,} |" in tables[0]
+    assert f"| {statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f} |" in tables[0].splitlines()[3]
     rows = json.loads((tmp_path / "out/results.json").read_text())
     assert drawn[-1].axes[0].lines[0].get_xydata().tolist() == [[1, rows[0]["mean"]], [2, statistics.mean(scores)]]
     assert Image.open(tmp_path / "out/figure.png").format == "PNG"

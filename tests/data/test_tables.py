@@ -301,10 +301,10 @@ def test_inspect_says_where_a_runs_features_came_from(run, backbone, mutan):
 def test_other_scripts_survive_tokenising():
     sentences = ["¿Qué cafe\u0301?", "Какого цвета?", "这是红色\uff1f", "यह क्या है।"]
     vocabulary = Vocabulary(common_words(sentences, 1))
-    expected = [["qué", "café"], ["какого", "цвета"], list("这是红色"), ["यह", "क्या", "है"]]
+    expected = [["qué", "café"], ["какого", "цвета"], ["这", "是", "红色"], ["यह", "क्या", "है"]]
     assert [vocabulary.words_of(sentence) for sentence in sentences] == expected
     assert WordReader(vocabulary, 5).reading("红色。").unknown_words == []
-    assert Vocabulary(["UNK", "红色"]).words_of("红色") == ["红色"]
+    assert Vocabulary(["UNK", "红色"], splitter="characters").words_of("红色 这是") == ["红色", "这", "是"]
     with pytest.raises(UserError, match="the limit is 10,000"):
         WordReader(vocabulary, 5).reading("a " * 6000)
 

@@ -51,7 +51,7 @@ def page(browser, request, tmp_path):
 def test_an_answer_names_its_question_and_photo_and_goes_with_them(page, expect, url, source, tmp_path):
     page.goto(url)
     result, question, ask = (
-        page.locator(".result:visible"),
+        page.locator(".block.result:visible"),
         page.get_by_label("Question"),
         page.get_by_role("button", name="Ask"),
     )
@@ -90,7 +90,7 @@ def test_an_answer_names_its_question_and_photo_and_goes_with_them(page, expect,
 def test_the_latest_search_wins_and_each_hit_has_its_path(page, expect, url, source, matcher_run, gallery):
     page.goto(url)
     page.get_by_role("tab", name=matcher_run.name).click()
-    result, sentence = page.locator(".result:visible"), page.get_by_label("Sentence")
+    result, sentence = page.locator(".block.result:visible"), page.get_by_label("Sentence")
     for color in ("red", "green", "white"):
         sentence.fill(f"a {color} wall")
         sentence.press("Enter")
@@ -122,4 +122,4 @@ def test_an_upload_is_deleted_in_time(browser, expect, run, source, tmp_path, mo
             time.sleep(0.2)
         page.get_by_label("Question").fill(QUESTION)
         page.get_by_role("button", name="Ask").click()
-        expect(page.locator(".result")).to_contain_text("has been deleted. Drop it in again.")
+        expect(page.locator(".block.result")).to_contain_text("has been deleted. Drop it in again.")

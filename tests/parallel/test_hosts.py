@@ -65,7 +65,7 @@ def test_hosts_each_extract_their_own_shards_and_one_can_finish_the_rest(prepare
     extract = command("extract", folder, "--images", photos, "--backbone", backbone, "--size", toy.SIZE)
     with Job(extract, extract) as job:
         assert job.statuses() == [2, 2]
-        assert all("On host 1: " in err and broken.name in err for err in job.printed("err"))
+        assert all("1 of 34 photos cannot be read" in err and broken.name in err for err in job.printed("err"))
     assert len(np.load(folder / "features/grid-00000.npy")) == 17
     toy.photo(photos, 0, "train2014").unlink()  # The first host's, so never read again.
     shutil.copy(toy.photo(source, 202, "test2015"), broken)

@@ -39,6 +39,6 @@ def test_a_run_of_format_3_keeps_its_limit_and_its_splitter_under_its_original_c
     (tmp_path / "run.json").write_text(json.dumps(manifest | {"format": 3}))
     mutan_jax.train("tiny_retrieval", long_captions, tmp_path, {"steps": 2})
     run = mutan_jax.load(tmp_path)
-    assert (run.config.text.max_words, run.vocabulary.words_of("แมว")) == (30, ["แ", "ม", "ว"])
+    assert (run.config.text.max_words, run.vocabulary.words_of("หมา")) == (30, ["ห", "ม", "า"])
     with pytest.raises(UserError, match=r"text\.max_words was 30 and is now 43"):
         mutan_jax.train("tiny_retrieval", long_captions, tmp_path, {"text.max_words": 43, "steps": 2})

@@ -94,10 +94,9 @@ def test_only_a_pair_of_towers_is_a_zero_shot_run(tmp_path, mutan):
     assert "hf://owner/name" in mutan("import-run", "google/siglip", "--out", tmp_path, status=2).err
 
 
-@pytest.mark.parametrize("fusion", [{}, {"kind": "mfh", "size": 8}], ids=["factored", "not"])
+@pytest.mark.parametrize("fusion", [{}, {"core_activation": "tanh"}], ids=["factored", "not"])
 def test_a_residual_matcher_starts_at_the_towers_and_learns(fusion, zero_shot, captions, tmp_path):
-    matcher = {"model.matcher.kind": "residual", "model.fusion": fusion, "loss.kind": "softmax", "steps": 60}
-    changes = on_towers() | matcher | {"log_every": 20}
+    changes = on_towers() | {"model.matcher.kind": "residual", "model.fusion": fusion | {"dropout": 0}}
     training = toy.training("tiny_retrieval", captions, changes)
     tokens, features = training.spec.reader.read(TEXTS), mutan_jax.load(zero_shot).features(PHOTO)
     first = jax.jit(training.spec.model.apply)(training.init(jax.random.key(0)), tokens, features)

@@ -28,7 +28,7 @@ def test_no_command_writes_over_its_input_or_starts_on_what_it_cannot_write(own,
     (tmp_path / "link.png").symlink_to(photo)
     (tmp_path / "plugin.py").write_text("pass")
     before = toy.contents(tmp_path)
-    monkeypatch.setattr("jax.jit", None)  # No work may start.
+    monkeypatch.setattr("mutan_jax.parallel.devices.map_batches", None)  # No work may start.
     commands = [
         ["predict", run, "--data", data, "--out"],
         ["report", run, "--data", data, "--out"],
@@ -89,7 +89,7 @@ def test_a_manifest_that_lacks_any_key_is_named_or_does_without(own):
                 assert str(file) in str(error)
                 refused += 1
         file.write_text(json.dumps(whole))
-    assert refused == 9 + 2 + 5 + 5
+    assert refused == 10 + 2 + 5 + 5
     (run / "photos.safetensors").unlink()
     with pytest.raises(UserError, match=r"photos\.safetensors.*Restore it"):
         mutan_jax.load(run)

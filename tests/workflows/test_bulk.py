@@ -63,7 +63,7 @@ def test_a_table_that_cannot_be_answered_is_refused_before_any_work(run, source,
 
 
 def test_a_table_of_sentences_gets_the_hits_of_single_searches(matcher_run, tmp_path, mutan):
-    texts = ["A red wall", "zzz", "The wall is blue"]
+    texts = ["A red wall", "zzz", "The wall is blue, all over"]
     (tmp_path / "new.csv").write_text(as_csv([["text"], *([text] for text in texts)]))
     error = mutan("search", matcher_run, "--table", tmp_path / "new.csv", "--out", tmp_path / "a.csv", "--top", 2).err
     assert "line 3: The model knows none" in error

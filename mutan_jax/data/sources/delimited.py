@@ -100,7 +100,13 @@ def _top(file: Path, lines: list[str], finder: ColumnFinder, delimiter: str | No
         return max(map(len, filter(finder.is_header, parted)), default=0), photos, len(parted)
 
     mark = max(readings, key=merit)
-    if not any(merit(mark)):
+    if (
+        not merit(mark)[0]
+        and not finder.has_positions
+        and any(map(finder.is_header, next(iter(readings.values())).values()))
+    ):
+        mark = next(iter(readings))  # One column, as a list of queries has. Its commas are text.
+    elif not any(merit(mark)):
         raise UserError(f"{file} has no cells between commas, semicolons, tabs or bars. See --delimiter.")
     ends, rows = zip(*readings[mark].items(), strict=True)
     header, above = find_header(rows, finder, file)

@@ -44,7 +44,8 @@ def test_the_loss_is_the_cross_entropy_among_the_choices(multiple_choice):
 @pytest.mark.parametrize("embedded", [False, True])
 def test_the_answer_is_the_likeliest_choice(embedded, multiple_choice, tmp_path):
     encoder = {"kind": "pretrained", "name": SIGLIP} if embedded else {"kind": "bag"}
-    changes = {"model.encoder": encoder, "answers.embedded": embedded, "model.glimpses": 0, "steps": 2}
+    changes = {"model.encoder": encoder, "answers.embedded": embedded, "model.glimpses": 0, "steps": 1}
+    changes |= {"optimizer.learning_rate": 1e-9}  # Its picks are then as good as drawn.
     mutan_jax.train("tiny_vqa", multiple_choice.folder, tmp_path, changes)
     run, expected = mutan_jax.load(tmp_path), []
     for row in multiple_choice.split("val").to_pylist():
@@ -57,4 +58,4 @@ def test_the_answer_is_the_likeliest_choice(embedded, multiple_choice, tmp_path)
     assert [each["answer"] for each in run.predict(split="val")] == expected
     right = np.array(expected) == multiple_choice.split("val")["answer"].to_pylist()
     assert run.evaluate()["accuracy"] == pytest.approx(100 * right.mean())
-    assert right.mean() < 1  # Two steps cannot have learnt it, so a choice is not right for being offered.
+    assert right.mean() < 1

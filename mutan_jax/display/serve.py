@@ -88,6 +88,7 @@ def _past_any_proxy(host: str) -> Iterator[None]:
 
 
 def _launch(page: gr.Blocks, api: Mount, host: str, port: int | None) -> None:
+    theme = gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"])  # Not fetched from Google.
     page.launch(
         server_name=host,
         server_port=port,
@@ -99,7 +100,7 @@ def _launch(page: gr.Blocks, api: Mount, host: str, port: int | None) -> None:
         enable_monitoring=False,
         max_file_size=MAX_UPLOAD_BYTES,
         footer_links=[],
-        theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),  # Not fetched from Google.
+        theme=theme.set(block_info_text_color="*body_text_color", block_info_text_color_dark="*body_text_color"),
         css=render("parts.css"),
         app_kwargs={"routes": [api]},
     )

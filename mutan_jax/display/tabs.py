@@ -124,7 +124,7 @@ class _Result:
             "js": cleared,
             **_QUIETLY,
         }
-        text.input(None, **self._clearing)
+        text.change(None, trigger_mode="multiple", **self._clearing)
 
     def show(self, triggers: list[Any], function: Callable[..., str], inputs: list[Any]) -> Any:
         def shown(*arguments: Any) -> str:

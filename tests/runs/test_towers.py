@@ -216,6 +216,14 @@ def test_a_prior_on_features_that_texts_cannot_be_held_against_is_refused(questi
         toy.training("daquar_siglip", questions, on_towers() | {"features.aligned": False})
 
 
+def test_a_plan_counts_a_tower_only_where_it_runs_in_the_step():
+    def arithmetic(preset, **changes):
+        encoder = {"kind": "pretrained", "name": SIGLIP} | changes
+        return mutan_jax.plan(preset, "l4-1", overrides={"model.encoder": encoder, "features_gb": 0})["arithmetic_ms"]
+
+    assert 0 < arithmetic("daquar_siglip") < arithmetic("daquar_siglip", train_layers=1)
+
+
 def test_the_words_past_a_towers_limit_are_named(asking):
     assert mutan_jax.load(asking).ask(PHOTO, "red " * 10 + "wall, all over").dropped_words == ["wall,", "all", "over"]
 

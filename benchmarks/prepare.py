@@ -41,12 +41,13 @@ def write_sources(folder: Path, share: float) -> None:
 
 def seconds_to_start(data: Path) -> float:
     """Returns the time from the start of the process to the point where it would begin to compile its first step."""
-    from mutan_jax import experiment, train
+    from mutan_jax import train
+    from mutan_jax.training.loop import Loop
 
     def stop(*_: object) -> None:
         raise StopIteration(time.time())
 
-    experiment.Loop.run = stop
+    Loop.run = stop
     try:
         train("mutan_noatt", data, data / "run", {"answers.targets": "sampled"})
     except StopIteration as reached:

@@ -1,4 +1,4 @@
-"""For your own questions, on SigLIP's features: `daquar_siglip`, validated as it goes."""
+"""For your own questions, on SigLIP's features: `daquar_siglip`, with more room for the image, and validated as it goes."""
 
 from ml_collections import ConfigDict
 
@@ -6,6 +6,6 @@ from mutan_jax.config import load_config
 
 
 def get_config() -> ConfigDict:
-    return load_config(
-        "daquar_siglip", {"splits": "train", "steps": 600, "evaluate_every": 50, "answers.classes": 1000}
-    )
+    length = {"splits": "train", "steps": 600, "evaluate_every": 50}
+    fusion = {"v_size": 128, "rank": 2}
+    return load_config("daquar_siglip", length | {"answers.classes": 1000, "model.fusion": fusion})

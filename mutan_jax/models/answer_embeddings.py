@@ -12,6 +12,7 @@ from mutan_jax.nn.dropout import Dropout, Keys
 from mutan_jax.nn.precision import at_least_float32
 
 _GATE_SIZE, _GATE_DROPOUT = 128, 0.25
+_GAIN = 3  # Embeddings are short beside free rows, so the fusion would learn more slowly than the prior.
 
 
 class AnswerEmbeddings(nn.Module):
@@ -22,13 +23,11 @@ class AnswerEmbeddings(nn.Module):
     Attributes:
         prior: add how well each answer fits the question, and the regions under each glimpse, by the towers' own
             measure. The question sets the weight of each term.
-        sharpness: near 0, a glimpse's fit is the mean over its regions. Far above, it is that of the best one.
     """
 
     count: int
     size: int
     prior: bool = False
-    sharpness: float = 0.5
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
@@ -48,12 +47,12 @@ class AnswerEmbeddings(nn.Module):
             return at_least_float32(jnp.einsum("...k,ak->...a", x.astype(self.dtype), answers))
 
         if not self.prior:
-            return fit(z)
+            return fit(_GAIN * z)
         hidden = Projection(_GATE_SIZE, "tanh", _GATE_DROPOUT, self.dtype, name="q")(q, keys)
         hidden = Dropout(_GATE_DROPOUT, name="dropout")(hidden, keys)
         gates = nn.Dense(1 + attention.shape[1], kernel_init=nn.initializers.zeros, name="gates")(hidden)
-        by_glimpse = _soft_maximum(fit(regions) * self.sharpness, attention)
-        return fit(z + self.sharpness * gates[:, :1] * q) + jnp.einsum("bg,bga->ba", gates[:, 1:] + 0.25, by_glimpse)
+        by_glimpse = _soft_maximum(fit(regions), attention)
+        return fit(_GAIN * z + gates[:, :1] * q) + jnp.einsum("bg,bga->ba", gates[:, 1:] + 0.25, by_glimpse)
 
 
 def _soft_maximum(x: Float[Array, "b n a"], weights: Float[Array, "b g n"]) -> Float[Array, "b g a"]:

@@ -1,3 +1,4 @@
+import contextlib
 import re
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from mutan_jax.data.tensorflow import tf
 from mutan_jax.storage.writing import sole_writer
 from mutan_jax.tasks.vqa.training import VqaTraining
 from mutan_jax.training.checkpoints import Checkpoint
+from mutan_jax.training.metric_log import MetricLog
 from mutan_jax.training.parallel import ParallelStep
 from tests import toy
 from tests.jobs import curve, latest, train_command
@@ -73,6 +75,21 @@ def test_schedules_warm_up_and_then_take_their_shape(schedule, expected):
 def test_the_learning_rate_follows_the_batch_size(name, expected):
     overrides = {"optimizer": {"name": name, "learning_rate": 1, "base_batch_size": 10, "warmup_steps": 0}}
     assert parse_config("mutan_att", overrides).optimizer.build_schedule(50, 90)(0) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "rule", "betas"),
+    [(10, "rate_and_betas", (0.9, 0.999)), (90, "rate", (0.9, 0.999)), (90, "rate_and_betas", (0.85, 0.95))],
+)
+def test_at_a_large_batch_adam_remembers_one_epoch_of_gradients_and_three_of_their_squares(batch_size, rule, betas):
+    settings = {"learning_rate": 1, "base_batch_size": 10, "batch_rule": rule}
+    ours = parse_config("mutan_att", {"batch_size": batch_size, "optimizer": settings}).build_optimizer(examples=600)
+
+    def second_update(optimizer):
+        _, state = optimizer.update(np.float32(8), optimizer.init(np.float32(0)))
+        return optimizer.update(np.float32(-1), state)[0]
+
+    assert second_update(ours) == pytest.approx(second_update(optax.adam((batch_size / 10) ** 0.5, *betas)), rel=1e-4)
 
 
 def test_a_slow_input_shows_as_waiting(data, tmp_path, monkeypatch):
@@ -214,12 +231,25 @@ def test_a_checkpoint_that_cannot_fit_is_not_begun(tmp_path, monkeypatch):
     assert not toy.contents(tmp_path)
 
 
-def test_tensorboard_has_the_curves_as_scalars(whole):
-    records = tf.data.TFRecordDataset([str(file) for file in (whole / "tensorboard").iterdir()])
+def losses_in_tensorboard(run):
+    records = tf.data.TFRecordDataset(sorted(map(str, (run / "tensorboard").iterdir())))
     events = [tf.compat.v1.Event.FromString(record.numpy()) for record in records]
-    losses = [(event.step, value) for event in events for value in event.summary.value if value.tag == "loss"]
+    return [(event.step, value) for event in events for value in event.summary.value if value.tag == "loss"]
+
+
+def test_tensorboard_has_the_curves_as_scalars(whole):
+    losses = losses_in_tensorboard(whole)
     assert {value.metadata.plugin_data.plugin_name for _, value in losses} == {"scalars"}
     np.testing.assert_allclose([(step, tf.make_ndarray(value.tensor)) for step, value in losses], curve(whole))
+
+
+def test_tensorboard_shows_a_step_that_is_taken_again_once(tmp_path):
+    for start in (0, 2):  # The first job dies after step 4, and its last checkpoint is of step 2.
+        with contextlib.closing(MetricLog(tmp_path, start)) as log:
+            for step in range(start + 1, 5):
+                log.write(step, {"loss": 10.0 * step + start})
+    shown = [(step, tf.make_ndarray(value.tensor)) for step, value in losses_in_tensorboard(tmp_path)]
+    assert shown == [(1, 10), (2, 20), (3, 32), (4, 42)]
 
 
 def test_bfloat16_follows_float32_and_keeps_float32_weights(data, whole, tmp_path):

@@ -1,4 +1,4 @@
-"""For your own questions, on SigLIP's features: `daquar_siglip`, with more room for the image, and validated as it goes."""
+"""For your own questions, on SigLIP's features: `daquar_siglip` with more room for the image, and validated."""
 
 from ml_collections import ConfigDict
 

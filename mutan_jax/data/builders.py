@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ from mutan_jax.data.sources import coco, daquar, easy_vqa, flickr, karpathy, tab
 from mutan_jax.data.sources.options import Options
 from mutan_jax.data.sources.source import Format, Source
 from mutan_jax.data.splits import arranged
-from mutan_jax.data.tensorflow import tfds
+from mutan_jax.data.tensorflow import tf, tfds
 from mutan_jax.errors import UserError
 
 FORMATS = {
@@ -39,7 +39,7 @@ TABLES = {
 }
 
 
-class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+class Builder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Text about photos. Records name their photo; its features are stored apart, once."""
 
     VERSION = tfds.core.Version("1.0.0")
@@ -75,16 +75,33 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             disable_shuffling=True,
         )
 
-    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator[Any]]:
+    def _download_and_prepare(
+        self, dl_manager: tfds.download.DownloadManager, download_config: tfds.download.DownloadConfig
+    ) -> None:
+        """Writes the records itself, as a `GeneratorBasedBuilder` spends most of `prepare` on checking each field."""
         source = self.source or arranged(self.read(Path(dl_manager.manual_dir)))
-        return {split: self._generate_examples(records) for split, records in source.splits.items()}
+        most = download_config.max_examples_per_split
+        written = [self._write(split, records[:most]) for split, records in source.splits.items()]
+        self.info.set_splits(tfds.core.SplitDict(written))
 
-    def _generate_examples(self, records: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
-        unit = f" {self.FORMAT.kind.text}s"
-        names = self.FORMAT.kind.schema.names
-        for index, record in enumerate(tqdm(records, "prepare", unit=unit, leave=False, disable=None)):
-            fields = zip(names, record, strict=False)
-            yield index, {name: np.array(value, object) if type(value) is tuple else value for name, value in fields}
+    def _write(self, split: str, records: list[Any]) -> tfds.core.SplitInfo:
+        template, kind = self._get_filename_template(split), self.FORMAT.kind
+        file = template.sharded_filepath(shard_index=0, num_shards=1)
+        counted = tqdm(records, "prepare", unit=f" {kind.text}s", leave=False, disable=None)
+        examples = _serialized(counted, kind.schema.names)
+        tfds.core.file_adapters.ADAPTER_FOR_FORMAT[self.info.file_format].write_examples(file, enumerate(examples))
+        return tfds.core.SplitInfo(split, [len(records)], file.stat().length, template)
+
+
+def _serialized(records: Iterable[Any], names: list[str]) -> Iterator[bytes]:
+    """Yields each record as a `tf.train.Example`. The first column is the id, and the others are text."""
+    for record in records:
+        example = tf.train.Example()
+        features = example.features.feature
+        features[names[0]].int64_list.value.append(record[0])
+        for name, value in zip(names[1:], record[1:], strict=False):
+            features[name].bytes_list.value.extend([value.encode()] if type(value) is str else map(str.encode, value))
+        yield example.SerializeToString(deterministic=True)
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import operator
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -177,4 +178,5 @@ def _quiet_tfds() -> Iterator[None]:
 
 
 def _to_table(records: list[Any], schema: pa.Schema) -> pa.Table:
-    return pa.table([[record[index] for record in records] for index in range(len(schema))], schema=schema)
+    columns = [pa.array(map(operator.itemgetter(index), records), type) for index, type in enumerate(schema.types)]
+    return pa.table(columns, schema=schema)

@@ -87,7 +87,7 @@ def test_at_a_large_batch_adam_remembers_one_epoch_of_gradients_and_three_of_the
 
     def second_update(optimizer):
         _, state = optimizer.update(np.float32(8), optimizer.init(np.float32(0)))
-        return optimizer.update(np.float32(-1), state)[0]
+        return float(optimizer.update(np.float32(-1), state)[0])
 
     assert second_update(ours) == pytest.approx(second_update(optax.adam((batch_size / 10) ** 0.5, *betas)), rel=1e-4)
 

@@ -8,6 +8,8 @@ import pytest
 
 import mutan_jax
 from mutan_jax.cli import main
+from mutan_jax.data.sources.options import Options
+from mutan_jax.data.sources.queries import read_queries
 from mutan_jax.features.extract import Extractor
 from tests import toy
 from tests.data.tables import as_csv
@@ -77,6 +79,12 @@ def test_a_table_of_sentences_gets_the_hits_of_single_searches(matcher_run, tmp_
     ]
     assert [row["hit"] for row in found[3:]] == [hit.image for hit in run.search(texts[2], top=2).hits]
     assert [each.hits[0].image for each in run.search(texts[::2])] == [found[0]["hit"], found[3]["hit"]]
+
+
+def test_a_lone_column_keeps_a_cell_of_two_lines_whole(tmp_path):
+    (tmp_path / "new.csv").write_text('text\n"a red\nwall"\nblue, or green\n')
+    queries = read_queries(tmp_path / "new.csv", Options(), tmp_path, needs_both=False)
+    assert queries.texts == ["a red\nwall", "blue, or green"]
 
 
 def test_predict_writes_the_format_of_its_files_name(run, tmp_path, mutan):

@@ -1,6 +1,7 @@
 """The text in a table's cells, whichever type the file gave it."""
 
 import ast
+import functools
 import math
 import re
 import sys
@@ -11,6 +12,7 @@ from mutan_jax.data.sources.json_rows import DECODER
 from mutan_jax.errors import UserError
 from mutan_jax.text.tokenizer import require_short
 
+_MOST_REMEMBERED = 100_000  # Cells, as answers repeat.
 _TEXT_KEYS = ("answer", "caption", "raw", "text")  # Of an answer or a caption that is an object, as in VQA's files.
 _LIKELY_SEPARATORS = {"answers": re.compile(r"[|;,\n]"), "captions": re.compile(r"[|\n]")}
 _LIST_OF_TEXT = re.compile(r"""['"{]|np\.|^\[\s*\]$""")
@@ -52,12 +54,16 @@ class Lists:
         self._separator = separator
         self.are_all_lists = True
         self.listlike = ""  # A string of JSON that may have been meant as a list.
+        self._of_string = functools.lru_cache(_MOST_REMEMBERED)(self._parsed)
 
     def texts(self, cell: Any, column: str, is_json: bool) -> list[str]:
         """Takes one text, a list, a list as JSON or Python prints it, or separated texts. Blanks keep their places."""
-        if not isinstance(cell, str):
-            self.are_all_lists &= cell is None or isinstance(cell, list | tuple)
-            return _items(cell if isinstance(cell, list | tuple) else [cell])
+        if isinstance(cell, str):
+            return self._of_string(cell, column, is_json)
+        self.are_all_lists &= cell is None or isinstance(cell, list | tuple)
+        return _items(cell if isinstance(cell, list | tuple) else [cell])
+
+    def _parsed(self, cell: str, column: str, is_json: bool) -> list[str]:
         if cell.startswith("[") and (items := printed_list(cell)) is not None:
             if is_json:
                 self.listlike = self.listlike or cell

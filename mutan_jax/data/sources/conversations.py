@@ -13,8 +13,8 @@ _IMAGE_TOKEN = re.compile(r"<image>|<img>.*?</img>")
 
 def one_per_question(rows: Iterable[Row]) -> Iterator[Row]:
     for row in rows:
-        nested = next((place for place, cell in enumerate(row.cells) if _holds_questions(cell)), None)
-        if nested is None or "question" in row.header:
+        places = (place for place, cell in enumerate(row.cells) if _holds_questions(cell))
+        if "question" in row.header or (nested := next(places, None)) is None:
             yield row
             continue
         shared = dict(zip(row.header, row.cells, strict=True))

@@ -47,7 +47,7 @@ def delimited_rows(file: Path, text: str, finder: ColumnFinder, delimiter: str |
                 cells[len(header) - 1 :] = [delimiter.join(cells[len(header) - 1 :])]
         except csv.Error as error:
             raise UserError(f"{place}: {error}.") from error
-        cells = [cell.strip() for cell in cells]
+        cells = list(map(str.strip, cells))
         if any(cells) and tuple(cells) != header:
             expected = f"{place}: expected {len(named)} cells, not {lines[start].strip()!r:.80}. A {delimiter!r}"
             if len(cells) < len(named):
@@ -67,9 +67,8 @@ def _record(lines: list[str], start: int, delimiter: str, width: int) -> tuple[l
         return cells, 1
     # A quote is open. Many who write tabs quote nothing, so it is text if this line and the next are whole rows.
     following = next((later for later in _from(lines, start + 1) if later.strip()), line)
-    if delimiter == "\t" and all(
-        each.rstrip().count("\t") < width <= each.count("\t") + 1 for each in (line, following)
-    ):
+    are_rows = all(each.rstrip().count("\t") < width <= each.count("\t") + 1 for each in (line, following))
+    if delimiter == "\t" and width > 1 and are_rows:
         return line.split("\t"), 1
     reader = csv.reader(_from(lines, start), delimiter=delimiter, skipinitialspace=True, strict=True)
     cells = next(reader)

@@ -1,6 +1,7 @@
 """What a row says, before all rows are read and its split, its photo and its answers can be settled."""
 
 import dataclasses
+import itertools
 
 from mutan_jax.data.sources.cells import Lists, text_of
 from mutan_jax.data.sources.columns import Columns
@@ -29,8 +30,8 @@ class Entry:
             return text_of(row.cells[columns[role][0]]) if role in columns else ""
 
         def several(role: str) -> tuple[str, ...]:
-            cells = (lists.texts(row.cells[place], row.header[place], row.is_json) for place in columns.get(role, ()))
-            return tuple(text for texts in cells for text in texts if text)
+            cells = [lists.texts(row.cells[place], row.header[place], row.is_json) for place in columns.get(role, ())]
+            return tuple(filter(None, itertools.chain(*cells)))
 
         choices = [row.cells[place] for place in columns.get("choices", ())]
         label = row.cells[columns["label"][0]] if "label" in columns else None
@@ -40,7 +41,7 @@ class Entry:
             id=one("id"),
             texts=(one("question"),) if "question" in columns else several("caption"),
             answers=several("answer"),
-            choices=tuple(lists.choices(choices[0] if len(choices) == 1 else choices)),
+            choices=tuple(lists.choices(choices[0] if len(choices) == 1 else choices)) if choices else (),
             label="" if isinstance(label, dict | list) else text_of(label),
             commonest=one("commonest"),
             question_type=one("question_type"),

@@ -6,4 +6,6 @@ from mutan_jax.config import load_config
 
 
 def get_config() -> ConfigDict:
-    return load_config("flickr8k_siglip", {"batch_size": 256, "steps": 500, "evaluate_every": 25, "patience": 0})
+    length = {"batch_size": 256, "steps": 500, "evaluate_every": 25, "patience": 0}
+    # A bank would mark down the training photos, which a gallery of your own may well hold.
+    return load_config("flickr8k_siglip", length | {"model.matcher": {"bank_captions": 0, "bank_images": 0}})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from flax import traverse_util
@@ -11,6 +12,7 @@ from mutan_jax.errors import UserError
 from mutan_jax.features.source import Features
 from mutan_jax.features.store import is_list_of_regions
 from mutan_jax.models import Normalization
+from mutan_jax.models.hubness import filled_bank
 from mutan_jax.parallel.devices import slices
 from mutan_jax.runs.spec import Inputs, Spec
 from mutan_jax.runs.transfer import Parent, transferred, word_table
@@ -81,6 +83,7 @@ def _fitted(variables: Variables, spec: Spec, train: Inputs) -> Variables:
     if spec.tower:
         if "normalization" in constants.get("encoder", {}):
             constants["encoder"]["normalization"] = Normalization().fit(_embeddings(spec, train.tokens))
+        _fill_banks(constants.get("cosine", {}), spec, train)
         return variables
     if config.text.skip_thoughts:
         variables["params"]["encoder"] = SkipThoughts(config.text.skip_thoughts).encoder(spec.vocabulary.words)
@@ -96,6 +99,21 @@ def _embeddings(spec: Spec, tokens: np.ndarray) -> Iterator[np.ndarray]:
     if spec.tower and spec.config.runs_tower:
         return (part for _, part in spec.tower.embed(tokens[:: max(1, len(tokens) // _TEXTS_FOR_STATISTICS)]))
     return slices(tokens, 4096)
+
+
+def _fill_banks(cosine: dict[str, Any], spec: Spec, train: Inputs) -> None:
+    if "among_captions" in cosine:
+        bank = cosine["among_captions"]["bank"]
+        embeddings = _embeddings(spec, _spread(train.tokens, len(bank)))
+        cosine["among_captions"] = filled_bank(bank, np.concatenate(list(embeddings)))
+    if "among_images" in cosine:
+        bank = cosine["among_images"]["bank"]
+        pooled = train.store.gather(_spread(np.unique(train.feature_rows), len(bank)))
+        cosine["among_images"] = filled_bank(bank, pooled)
+
+
+def _spread(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[np.linspace(0, len(rows), min(most, len(rows)), endpoint=False, dtype=int)]
 
 
 def _with_vectors(table: np.ndarray, spec: Spec, train: Inputs) -> np.ndarray:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+import scipy
 
 import mutan_jax
 from mutan_jax.data.dataset import Dataset
@@ -103,6 +104,38 @@ def test_a_residual_matcher_starts_at_the_towers_and_learns(fusion, zero_shot, c
     np.testing.assert_allclose(first, LOGITS, atol=2e-3)
     mutan_jax.train("tiny_retrieval", captions, tmp_path, changes, init_from=zero_shot)
     assert losses(tmp_path)[-1] < 0.8 * losses(tmp_path)[0]
+
+
+def test_the_towers_share_holds_in_training_and_the_fusions_outside_it(zero_shot, captions):
+    training = toy.training(
+        "tiny_retrieval", captions, on_towers() | {"model.matcher.kind": "residual", "model.fusion.dropout": 0}
+    )
+    variables, whole = training.init(jax.random.key(0)), training.spec.model
+    variables["params"]["gate"] = np.float32(0.1)
+    inputs = variables, training.spec.reader.read(TEXTS), mutan_jax.load(zero_shot).features(PHOTO)
+    residual = jax.jit(whole.apply)(*inputs) - LOGITS
+    shared = jax.jit(whole.clone(towers_share=0.25, fusion_share=0.5).apply)
+    assert np.abs(residual).max() > 0.05
+    np.testing.assert_allclose(shared(*inputs), LOGITS + residual / 2, atol=2e-3)
+    np.testing.assert_allclose(shared(*inputs, rngs={"dropout": jax.random.key(0)}), LOGITS / 4 + residual, atol=2e-3)
+
+
+def test_a_bank_takes_each_sides_hubness_off_the_score_but_not_in_training(zero_shot, captions):
+    changes = on_towers() | {"model.matcher": {"kind": "residual", "bank_captions": 999, "bank_images": 999}}
+    training = toy.training("tiny_retrieval", captions, changes)
+    model, variables, train = training.spec.model, training.init(jax.random.key(0)), training.inputs
+    tokens, features = training.spec.reader.read(TEXTS), mutan_jax.load(zero_shot).features(PHOTO)
+
+    def hubness(embeddings, bank):
+        cosines = 1 - scipy.spatial.distance.cdist(embeddings, bank, "cosine")
+        return scipy.special.logsumexp(100 * cosines, axis=1) / 100
+
+    photos = train.store.gather(np.unique(train.feature_rows))
+    both = hubness(tokens, photos)[:, None] + hubness(features, train.tokens)
+    expected = LOGITS - 0.55 * variables["constants"]["cosine"]["scale"] * both
+    np.testing.assert_allclose(jax.jit(model.apply)(variables, tokens, features), expected, atol=5e-3)
+    in_training = jax.jit(model.apply)(variables, tokens, features, rngs={"dropout": jax.random.key(0)})
+    np.testing.assert_allclose(in_training, LOGITS, atol=2e-3)
 
 
 def test_the_cosine_of_towers_that_never_met_is_refused(captions, tmp_path):

@@ -49,7 +49,7 @@ class RetrievalSpec(Spec[RetrievalConfig]):
 
     def with_published(self, variables: Variables) -> Variables:
         if self.tower and self.config.compares_towers:
-            variables["constants"]["cosine"] = self.tower.logit_scaling()
+            variables["constants"]["cosine"] |= self.tower.logit_scaling()
         return super().with_published(variables)
 
     def loss(self, variables: Variables, batch: Batch, keys: Keys, axis_name: str | None = None) -> dict[str, Array]:

@@ -38,6 +38,8 @@ def write_features(dataset: Dataset, shape: tuple[int, ...]) -> None:
     block = {kind: random.standard_normal((100, *each), np.float32).astype(np.float16) for kind, each in kinds.items()}
     while writer.missing:
         block["pooled"] = random.standard_normal(block["pooled"].shape, np.float32)
+        if "grid" in block:  # Or the blocks would be twins, and none held out.
+            block["grid"][:, 0, 0] = block["pooled"]
         writer.append({kind: rows[: len(writer.missing)] for kind, rows in block.items()})
     writer.finish()
 

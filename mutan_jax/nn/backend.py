@@ -2,7 +2,8 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 
@@ -21,3 +22,8 @@ def as_for_an_accelerator() -> Iterator[None]:
         yield
     finally:
         _as_for_an_accelerator.reset(token)
+
+
+def jit_for_one_use(function: Callable[..., Any]) -> Any:
+    """Compiles in a third of the time, for what seldom runs."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 1})

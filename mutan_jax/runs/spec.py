@@ -22,6 +22,7 @@ from mutan_jax.features.source import Features, Gather, JoinedFeatures
 from mutan_jax.features.store import FeatureStore, is_list_of_regions, name_of_origin, store_folder
 from mutan_jax.fusion.costs import count_flops, count_values
 from mutan_jax.models import Encoder
+from mutan_jax.nn.backend import jit_for_one_use
 from mutan_jax.nn.dropout import Keys
 from mutan_jax.nn.foreign import require_stateless
 from mutan_jax.nn.precision import matmul_precision
@@ -188,7 +189,7 @@ class Spec[C: Config]:
 
     @functools.cached_property
     def compiled_init(self) -> Any:
-        return jax.jit(self.init)
+        return jit_for_one_use(self.init)
 
     def parameters(self, module: str | None = None) -> int:
         """Counts those that learn in one of the model's modules, or by default in all but the encoder."""

@@ -97,6 +97,7 @@ def test_the_commands_of_the_readme_and_the_guides_run(source, flickr, backbone,
         "photos": source / "test2015",
         "DATA": "data/vqa",
     }
+    stand_ins["google/siglip-base-patch16-224"] = toy.TOWERS / "siglip"
     for name, folder in (stand_ins | {f"microsoft/resnet-{n}": backbone for n in (50, 152)}).items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).symlink_to(folder)
@@ -104,9 +105,8 @@ def test_the_commands_of_the_readme_and_the_guides_run(source, flickr, backbone,
     Path("new.csv").write_text(f"image,question\n{next(Path('photos').iterdir()).name},Is the wall red?")
     for page in ("README.md", "docs/retrieval.md", "docs/sharing.md", "docs/experiments.md"):
         for arguments in commands_of(ROOT / page):
-            sooner = ["--config.steps=2", "--config.batch_size=4", "--config.text.vectors=random"] * (
-                arguments[0] == "train"
-            )
+            vectors = ["--config.text.vectors=random"] * ("flickr8k_siglip" not in arguments)
+            sooner = ["--config.steps=2", "--config.batch_size=4", *vectors] * (arguments[0] == "train")
             assert main([word.replace("a dog jumps into a lake", "a red wall") for word in arguments] + sooner) == 0
     assert all(Path(name).is_file() for name in ("results.json", "attention.png", "report.html", "runs/tuned/run.json"))
 

@@ -11,6 +11,7 @@ import pytest
 import mutan_jax
 from mutan_jax import fusion, losses, models
 from mutan_jax.errors import UserError
+from mutan_jax.fusion.costs import cost
 from mutan_jax.training.curves import read_curves
 from mutan_jax.training.optimizers import OPTIMIZERS
 from tests import toy
@@ -112,6 +113,20 @@ def test_flaxs_own_dropout_follows_each_examples_key():
     assert len(np.unique(dropped, axis=0)) == 6
     assert len(np.unique(without.round(5), axis=0)) == 1
     np.testing.assert_allclose(apply(tokens[:2], features[:2], keys=keys[4:]).logits, dropped[4:], atol=1e-6)
+
+
+def test_the_costs_of_modules_with_flaxs_own_dropout_are_counted(registering, data):
+    class Product(nn.Module):
+        @nn.compact
+        def __call__(self, q, v):
+            return nn.Dense(3, use_bias=False)(nn.Dropout(0.5)(q * v))
+
+    assert cost(Product(), (2, 5), (2, 5)) == (5 * 3, 2 * 5 + 2 * 2 * 5 * 3)
+    mutan_jax.register_encoder("mine", Ordinary)
+    mine, bag = (
+        toy.training("tiny_vqa", data, {"model.encoder": {"kind": kind, "size": 8}}) for kind in ("mine", "bag")
+    )
+    assert mine.spec.flops == pytest.approx(bag.spec.flops, rel=0.02)
 
 
 def test_a_registered_encoder_loss_and_optimiser_train_as_in_a_plain_loop(registering, data, tmp_path, source):

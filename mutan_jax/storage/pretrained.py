@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -11,7 +13,7 @@ import numpy as np
 import safetensors
 
 from mutan_jax.aliases import Origin, Tensors
-from mutan_jax.errors import UserError
+from mutan_jax.errors import UserError, first_few
 from mutan_jax.storage.hub import CONFIG, TOKENIZER, WEIGHTS, model_folder
 from mutan_jax.storage.paths import AnyPath, as_path, without_paths
 from mutan_jax.storage.reading import read_bytes, read_json
@@ -43,17 +45,10 @@ class Pretrained:
 
     def weights(self) -> tuple[Tensors, str]:
         """Returns its tensors of real numbers, and the digest of their files."""
-        tensors: Tensors = {}
-        digest = hashlib.sha256()
-        for file in self._weight_files:
-            try:
-                content = file.read_bytes()
-                stored = safetensors.deserialize(content)
-            except (OSError, safetensors.SafetensorError) as error:
-                raise UserError(f"Cannot read the weights {file}: {error}") from error
-            digest.update(content)
-            tensors |= {name: _array(**tensor) for name, tensor in stored if tensor["dtype"] in _FLOATS}
-        return tensors, digest.hexdigest()
+        try:
+            return _read_weights(*((file, _stamp(file)) for file in self._weight_files))
+        except (OSError, safetensors.SafetensorError) as error:
+            raise UserError(f"Cannot read the weights {first_few(self._weight_files)}: {error}") from error
 
     @contextlib.contextmanager
     def read_as(self, kind: str) -> Iterator[None]:
@@ -82,6 +77,24 @@ class Pretrained:
 def settings_digest(*settings: Any) -> str:
     """Stands for all besides the weights that decides a tower's outputs."""
     return hashlib.sha256(ascii(settings).encode()).hexdigest()[:12]
+
+
+@functools.lru_cache(maxsize=1)
+def _read_weights(*stamped: tuple[AnyPath, object]) -> tuple[Tensors, str]:
+    """A pair of towers shares its files, so the last that were read are kept."""
+    tensors: Tensors = {}
+    digest = hashlib.sha256()
+    with ThreadPoolExecutor(1) as beside:
+        for file, _ in stamped:
+            beside.submit(digest.update, content := file.read_bytes())
+            stored = safetensors.deserialize(content)
+            tensors |= {name: _array(**tensor) for name, tensor in stored if tensor["dtype"] in _FLOATS}
+    return tensors, digest.hexdigest()
+
+
+def _stamp(file: AnyPath) -> object:
+    """Changes with a local file. One in a bucket is read each time."""
+    return (file.stat().st_size, file.stat().st_ctime_ns) if isinstance(file, Path) else object()
 
 
 def _array(data: bytes, dtype: str, shape: list[int]) -> np.ndarray:

@@ -50,5 +50,6 @@ $(VENV)/.installed-%: pyproject.toml requirements.txt $(VENV)/.created
 # The peer of the towers. It needs an older `tokenizers` than we do.
 .venv-transformers/.installed: $(VENV)/.created
 	$(UV) venv --quiet --clear .venv-transformers
-	$(UV) pip install --quiet --compile-bytecode --python .venv-transformers torch==2.16.0 transformers pillow sentencepiece protobuf
+	$(UV) pip install --quiet --compile-bytecode --python .venv-transformers torch==2.16.0 transformers pillow sentencepiece protobuf \
+		$(shell grep -o "^httpcore2[^ ]*" requirements.txt)
 	touch $@

@@ -185,7 +185,9 @@ def test_a_local_job_ends_with_the_status_that_explains_it(world, option, plan, 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 75), (signal.SIGINT, 130)])
 def test_a_signal_reaches_the_local_processes_and_ends_the_retries(world, sent, status):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Tests in a background job inherit it ignored.
     launcher = world.begin("local", "--retries=3", "2", *TRAIN, PLAN="wait,wait")
+    signal.signal(signal.SIGINT, before)
     world.wait_for_starts(2)
     launcher.send_signal(sent)
     assert world.finish(launcher).returncode == status

@@ -216,8 +216,8 @@ def test_a_setting_that_cannot_take_effect_is_refused(changes, message, question
 @pytest.fixture(scope="module")
 def open_ended(tmp_path_factory, questions):
     folder = tmp_path_factory.mktemp("open_ended")
-    small = {"splits": "train", "batch_size": 32, "steps": 100, "model.fusion": {"q_size": 16, "core_size": 16}}
-    mutan_jax.train("daquar_siglip", questions, folder, small | on_towers())
+    small = {"batch_size": 32, "steps": 100, "model.fusion": {"q_size": 32, "core_size": 32, "dropout": 0.25}}
+    mutan_jax.train("siglip_vqa", questions, folder, small | on_towers())
     return folder
 
 

@@ -61,7 +61,7 @@ def test_a_run_and_its_data_in_a_bucket_continue_and_are_used_like_local_ones(bu
     assert losses(RUN) == losses(local)
     np.testing.assert_equal(*(jax.device_get(mutan_jax.load(run).variables) for run in (RUN, local)))
     assert {name.partition("/")[0] for name in bucket.names("runs/first/checkpoints/latest/") if name} == {"8"}
-    assert len(bucket.names("runs/first/tensorboard/events.")) == 2
+    assert len(bucket.names("runs/first/tensorboard/events.")) == 1  # Written anew, without step 5.
     assert any(name.endswith(".xplane.pb") for name in bucket.names("runs/first/tensorboard/plugins/profile/"))
 
     assert mutan("evaluate", RUN, "--json").out == mutan("evaluate", local, "--json").out
